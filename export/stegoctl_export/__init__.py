@@ -1,0 +1,1 @@
+"""PyTorch in, checked ONNX bundle out."""

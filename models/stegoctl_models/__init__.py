@@ -1,0 +1,1 @@
+"""Shipped bundles, one to a folder. Data only."""

@@ -1,0 +1,1 @@
+"""Hide pictures and files in sound, and test Whisper with adversarial audio."""

@@ -1,0 +1,205 @@
+"""Any audio input as a Track, or a refusal that names the cause."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+import numpy as np
+
+from stegoctl.errors import InputError, first_line
+from stegoctl.files import Source, describe, opened
+from stegoctl.track import Depth, Track
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
+AudioInput = Source | tuple[np.ndarray, int] | Track
+
+MAX_SECONDS = 12 * 3600
+MAX_CHANNELS = 8
+MIN_RATE, MAX_RATE = 8_000, 384_000
+# Only demuxers that read the one stream they are given: a playlist would open other files and URLs.
+DEMUXERS = "wav,w64,aiff,caf,au,flac,wv,ape,tta,mp3,aac,ac3,eac3,amr,ogg,mov,matroska,avi,mpegts,mpeg,asf,flv"
+FILE_TAGS = {"encoder", "major_brand", "minor_version", "compatible_brands", "handler_name", "vendor_id",
+             "itunsmpb", "duration"}  # fmt: skip
+LOSSLESS = ("pcm_s", "pcm_u", "pcm_f", "flac", "alac", "wavpack", "ape", "tta")
+
+
+def read_audio(source: AudioInput, *, excerpt: bool = False, max_seconds: float = MAX_SECONDS) -> Track:
+    """Decode all of `source`. With `excerpt`, a lossy file may end before its header says it does."""
+    if isinstance(source, Track):
+        return source
+    if isinstance(source, np.ndarray):
+        raise InputError("an array of audio needs its rate: pass (samples, rate)")
+    if isinstance(source, tuple):
+        track = _from_array(*source)
+    else:
+        with decoder(source) as (track, pieces, promised):
+            _check_length(track, promised, max_seconds)
+            for piece in pieces:
+                track.append(piece)
+                _check_length(track, track.seconds, max_seconds)
+        if track.seconds < promised - 0.15 and not (excerpt and track.depth == "lossy"):
+            raise InputError(f"{track.name} is truncated: it holds {track.seconds:.1f} s of {promised:.1f} s")
+    if not track.frames:
+        raise InputError(f"{track.name} is empty: it holds no samples")
+    return track
+
+
+@contextmanager
+def decoder(source: Source, piece: int = 1 << 16) -> Iterator[tuple[Track, Iterator[np.ndarray], float]]:
+    """An empty Track that describes the input, its samples as they arrive, and the seconds it promises."""
+    import av
+
+    name = describe(source, "the audio")
+    with opened(source) as stream:
+        if stream.seekable():
+            _check_size(stream, name)
+        try:
+            with av.open(
+                _Unnamed(stream), "r", options={"format_whitelist": DEMUXERS}, metadata_errors="replace"
+            ) as opened_container:
+                container = cast("InputContainer", opened_container)
+                if not container.streams.audio or not container.streams.audio[0].codec_context:
+                    raise InputError(f"{name} has no sound track")
+                track = _describe(container, name)
+                yield track, _samples(container, track, piece), _promised_seconds(container)
+        except (av.FFmpegError, EOFError) as error:
+            raise InputError(f"{name} is not audio, or is truncated or damaged: {first_line(error)}") from error
+
+
+class _Unnamed(io.RawIOBase):
+    """Hides the file's name from FFmpeg, so that its content decides and a wrong extension cannot."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def read(self, size: int = -1) -> bytes:
+        return getattr(self._stream, "read1", self._stream.read)(size)  # A live pipe gives what it has.
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._stream.seekable()
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._stream.seek(offset, whence)
+        except (OSError, ValueError):
+            return -1
+
+
+def _check_size(stream: BinaryIO, name: str) -> None:
+    start = stream.tell()
+    head = stream.read(28)
+    size = stream.seek(0, os.SEEK_END) - start
+    stream.seek(start)
+    if not head:
+        raise InputError(f"{name} is empty")
+    # FFmpeg reads a cut WAV as a shorter one. Sizes near 2**31 and 2**32 are a pipe's placeholders.
+    stated = int.from_bytes({b"RIFF": head[4:8], b"RF64": head[20:28]}.get(head[:4], b""), "little")
+    if head[8:12] == b"WAVE" and size < stated and not 0x7FFF0000 <= stated % 2**31 and stated >> 16 != 0x8000:
+        raise InputError(f"{name} is truncated: it holds {size} bytes of {stated + 8}")
+
+
+def _check_length(track: Track, seconds: float, limit: float) -> None:
+    if seconds > limit:
+        raise InputError(f"{track.name} is longer than the limit of {limit / 60:g} minutes")
+
+
+def _check_shape(track: Track) -> Track:
+    if not 1 <= track.channels <= MAX_CHANNELS:
+        raise InputError(f"{track.name} has {track.channels} channels; 1 to {MAX_CHANNELS} are supported")
+    if not MIN_RATE <= track.rate <= MAX_RATE:
+        raise InputError(f"{track.name} has a rate of {track.rate} Hz; {MIN_RATE} to {MAX_RATE} are supported")
+    return track
+
+
+def _finite(samples: np.ndarray, name: str) -> np.ndarray:
+    if not np.isfinite(samples).all():
+        raise InputError(f"{name} holds NaN or infinite samples")
+    return samples
+
+
+def _from_array(samples: np.ndarray, rate: int) -> Track:
+    samples = np.asarray(samples)
+    depths: dict[str, Depth] = {"int16": "s16", "int32": "s32", "float32": "f32", "float64": "f32"}
+    if samples.dtype.name not in depths or samples.ndim not in (1, 2):
+        raise InputError("audio arrays are (frames,) or (frames, channels), of int16, int32 or floats")
+    if samples.dtype.kind == "i":
+        scaled = samples / -float(np.iinfo(samples.dtype).min)
+    else:
+        scaled = _finite(samples, "the audio")
+    track = _check_shape(Track(int(rate), samples.shape[1] if samples.ndim == 2 else 1, depths[samples.dtype.name]))
+    if len(samples):
+        track.append(scaled.reshape(len(samples), -1))
+    return track
+
+
+def _depth(container: "InputContainer") -> Depth:
+    codec = container.streams.audio[0].codec_context
+    if not codec.name.startswith(LOSSLESS) or not codec.format:
+        return "lossy"
+    if codec.format.bits == 32 and codec.format.name.startswith("s"):
+        return "s32" if codec.name.startswith("pcm_s32") else "s24"
+    depths: dict[str, Depth] = {"u8": "u8", "s16": "s16", "flt": "f32"}
+    return depths.get(codec.format.packed.name, "f64")
+
+
+def _describe(container: "InputContainer", name: str) -> Track:
+    import av
+
+    stream = container.streams.audio[0]
+    tags = container.metadata | (stream.metadata if container.format.name == "ogg" else {})
+    covers = [s for s in container.streams.video if s.disposition & av.stream.Disposition.attached_pic]
+    covers.sort(key=lambda cover: "front" not in cover.metadata.get("comment", ""))
+    return _check_shape(
+        Track(
+            stream.rate,
+            stream.channels,
+            _depth(container),
+            name,
+            layout=None if "channels" in stream.layout.name else stream.layout.name,
+            tags={key: value for key, value in tags.items() if key.lower() not in FILE_TAGS},
+            art=bytes(next(container.demux(covers[0]))) if covers else None,
+        )
+    )
+
+
+def _promised_seconds(container: "InputContainer") -> float:
+    """The length that the header states, or 0 where FFmpeg would only be guessing it."""
+    stream, kind = container.streams.audio[0], container.format.name.split(",")[0]
+    stated = kind in ("flac", "aiff", "mov") or (kind == "mp3" and stream.start_time)
+    return float(stream.duration * stream.time_base) if stated and stream.duration and stream.time_base else 0
+
+
+def _samples(container: "InputContainer", track: Track, piece: int) -> Iterator[np.ndarray]:
+    import av
+
+    stream = container.streams.audio[0]
+    kind = "dbl" if track.dtype.itemsize == 8 else "flt"
+    converter, shape = None, None
+
+    def arrays(frame: av.AudioFrame | None) -> Iterator[np.ndarray]:
+        for done in converter.resample(frame) if converter else []:
+            samples = np.frombuffer(done.planes[0], track.dtype, done.samples * track.channels)
+            yield _finite(samples.reshape(-1, track.channels), track.name)
+
+    layout = stream.layout.name
+    for packet in container.demux(stream):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            if track.depth != "lossy" and not packet.is_corrupt:
+                raise
+            continue  # Players skip a lossy stream's bad frames: joins, stray tags, a cut start.
+        for frame in cast(list[av.AudioFrame], frames):
+            if shape != (shape := (frame.format.name, frame.layout.name, frame.rate)):
+                yield from arrays(None)
+                converter = av.AudioResampler(kind, layout, track.rate, piece)
+            frame.pts = None
+            yield from arrays(frame)
+    yield from arrays(None)

@@ -1,0 +1,48 @@
+"""How near a result is to its original."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from stegoctl.track import Track
+
+PERFECT_DB = 100.0  # Stands for infinity, which JSON cannot hold.
+
+
+def decibels(signal: float, noise: float) -> float:
+    return PERFECT_DB if noise <= 0 else min(10 * math.log10(max(signal, 1e-30) / noise), PERFECT_DB)
+
+
+def energy(samples: np.ndarray) -> float:
+    return float(np.square(samples).sum(dtype=np.float64))
+
+
+def psnr(original: ArrayLike, result: ArrayLike) -> float:
+    """Over all planes of two pictures with values from 0 to 255."""
+    first, second = np.ravel(original), np.ravel(result)
+    pieces = (slice(start, start + 2**22) for start in range(0, first.size, 2**22))
+    return decibels(255.0**2 * first.size, sum(energy(first[p].astype(np.float32) - second[p]) for p in pieces))
+
+
+def ssim(original: ArrayLike, result: ArrayLike) -> float:
+    """Structural similarity of two RGB pictures, with scikit-image's default settings."""
+    from scipy.ndimage import uniform_filter
+
+    x, y = np.asarray(original, np.float64), np.asarray(result, np.float64)
+    mx, my, mxx, myy, mxy = (uniform_filter(v, (7, 7, 1))[3:-3, 3:-3] for v in (x, y, x * x, y * y, x * y))
+    c1, c2, unbiased = (0.01 * 255) ** 2, (0.03 * 255) ** 2, 49 / 48
+    structure = (2 * unbiased * (mxy - mx * my) + c2) / (unbiased * (mxx + myy - mx * mx - my * my) + c2)
+    return float(np.mean(structure * (2 * mx * my + c1) / (mx * mx + my * my + c1)))
+
+
+def snr(cover: "Track", result: "Track") -> float:
+    """The cover's power over the power of the difference, over the whole file."""
+    signal = noise = 0.0
+    start = 0
+    for chunk in cover.chunks():
+        signal += energy(chunk)
+        noise += energy(result.read(start, start := start + len(chunk)) - chunk)
+    return decibels(signal, noise)

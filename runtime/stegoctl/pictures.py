@@ -1,0 +1,135 @@
+"""Any picture as the sRGB pixels that a viewer shows, and back to a file."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from stegoctl.errors import InputError, first_line, needs_extra
+from stegoctl.files import PathLike, Source, describe, read_bytes
+
+PictureInput = Source | np.ndarray | Image.Image
+
+MAX_PIXELS = 80_000_000
+MAX_SIDE = 65_535
+MAX_FILE = 512 << 20
+READABLE = ["PNG", "JPEG", "WEBP", "AVIF", "GIF", "TIFF", "BMP"]
+SAVE_OPTIONS: dict[str, dict] = {
+    "PNG": {"compress_level": 3},
+    "JPEG": {"quality": 97, "subsampling": 0},
+    "WEBP": {"lossless": True},
+    "AVIF": {"quality": 100, "subsampling": "4:4:4"},
+    "TIFF": {},
+    "BMP": {},
+}
+
+
+class NotAPicture(InputError):
+    """The bytes are in no picture format that is supported."""
+
+
+def read_picture(source: PictureInput) -> Image.Image:
+    """Upright RGB, or RGBA if any pixel is transparent, with no metadata."""
+    name = describe(source, "the picture")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = _open(source, name)
+            if not 0 < image.width * image.height <= MAX_PIXELS or max(image.size) > MAX_SIDE:
+                raise Image.DecompressionBombError
+            return _as_viewed(image)
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            f"{name} is outside the limits of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side"
+        ) from error
+    except UnidentifiedImageError as error:
+        raise NotAPicture(f"{name} is not a picture ({', '.join(READABLE)} or HEIC)") from error
+    except (OSError, ValueError, SyntaxError, RuntimeError) as error:
+        raise InputError(f"{name} is truncated or damaged: {first_line(error)}") from error
+
+
+def _open(source: PictureInput, name: str) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source
+    if isinstance(source, np.ndarray):
+        if source.dtype.kind == "f" and source.size and source.min() >= 0 and source.max() <= 1:
+            source = np.rint(source * 255).astype(np.uint8)
+        if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)):
+            raise InputError("picture arrays are (height, width[, 3 or 4]), of uint8 or of floats from 0 to 1")
+        return Image.fromarray(source)
+    data = read_bytes(source, MAX_FILE, name)
+    if not data:
+        raise InputError(f"{name} is empty")
+    if data[4:11] in (b"ftyphei", b"ftyphev"):
+        with needs_extra("heic", f"the HEIC picture {name}"):
+            import pi_heif
+        pi_heif.register_heif_opener()
+        return Image.open(io.BytesIO(data), formats=["HEIF"])
+    return Image.open(io.BytesIO(data), formats=READABLE)
+
+
+def _as_viewed(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)
+        image = Image.fromarray(np.clip(np.rint(values), 0, 255).astype(np.uint8))
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    if profile or image.mode == "LAB":
+        image = _to_srgb(image, profile)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    image.info = {}
+    if alpha is None or np.min(alpha) == 255:
+        return image
+    # What lies under full transparency is invisible to the owner, so it must not travel.
+    image = Image.composite(image, Image.new("RGB", image.size), alpha.point(lambda value: 255 * (value > 0)))
+    image.putalpha(alpha)
+    return image
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    from PIL import ImageCms
+
+    mode = {"L": "L", "LA": "L", "1": "L", "CMYK": "CMYK", "LAB": "LAB"}.get(image.mode, "RGB")
+    try:
+        source = io.BytesIO(profile) if profile else ImageCms.createProfile("LAB")
+        target = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image.convert(mode), source, target, outputMode="RGB") or image
+    except ImageCms.PyCMSError:
+        return image  # Viewers ignore a profile that is broken or does not fit the pixels.
+
+
+def fitted(image: Image.Image, pixels: float) -> Image.Image:
+    """The picture itself if it has no more than `pixels`, or else scaled down at the same aspect."""
+    scale = (pixels / (image.width * image.height)) ** 0.5
+    if scale >= 1:
+        return image
+    long = max(1, int(min(max(image.size) * scale, pixels)))
+    width, height = (max(1, round(side * long / max(image.size))) for side in image.size)
+    return image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
+
+
+def square(image: Image.Image, side: int) -> Image.Image:
+    """The centre square as RGB, scaled to `side`."""
+    return ImageOps.fit(on_white(image), (side, side), Image.Resampling.LANCZOS)
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    if image.mode != "RGBA":
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+
+
+def format_for(path: PathLike) -> str:
+    kind = Image.registered_extensions().get(Path(path).suffix.lower(), "")
+    if kind not in SAVE_OPTIONS:
+        raise InputError(f"cannot write a picture as {path}; end the name in .png, .jpg, .webp, .avif, .tif or .bmp")
+    return kind
+
+
+def picture_bytes(image: Image.Image, kind: str = "PNG") -> bytes:
+    buffer = io.BytesIO()
+    (on_white(image) if kind in ("JPEG", "BMP") else image).save(buffer, kind, **SAVE_OPTIONS[kind])
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""Fragile mode: symbols set modulo a step on the samples themselves."""

@@ -1,0 +1,1 @@
+"""Robust mode: error-corrected bits in a cosine spectrogram."""

@@ -1,0 +1,3 @@
+import numpy as np
+def permutation(key, cells):
+    return key.derive("permutation").order(cells)

@@ -1,0 +1,129 @@
+"""The published PixInWav design space as one model, put together from its settings."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stegoctl.stego.keys import PUBLIC
+from stegoctl.stego.waveform import permutation
+from stegoctl_training.config import PixInWavConfig
+from stegoctl_training.containers import Container
+from stegoctl_training.data import Batch
+from stegoctl_training.model import Model, Outcome
+from stegoctl_training.soft_dtw import soft_dtw
+from stegoctl_training.unet import UNet
+
+LUMA = (0.299, 0.587, 0.114)
+FAINT = 0.05  # About the size of the residual in a clip of unit deviation; the networks work in this unit.
+
+
+def _deviation(signal: Tensor) -> Tensor:
+    return torch.sqrt((signal * signal).mean(-1, keepdim=True) + 1e-12)
+
+
+class PixInWav(Model):
+    needs_audio = True
+
+    def __init__(self, config: PixInWavConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.container = Container(config.container, config.size)
+        self.multichannel = config.embedding == "multichannel"
+        self.tile = self.side if self.multichannel else 2 * self.side
+        self.rows, self.columns = self.container.bins // self.tile, self.container.count // self.tile
+        tiles, planes = self.rows * self.columns, self.container.planes
+        picture, hidden = (3, tiles) if self.multichannel else (1, 1)
+        stacked = tiles if config.embedding in ("ws-replicate", "multichannel") else 1
+        self.hider = UNet(picture, hidden, config.width, config.fold)
+        self.revealers = nn.ModuleList(UNet(stacked, picture, config.width, config.fold) for _ in range(planes))
+        self.join = nn.Parameter(torch.zeros(planes))
+        # Logarithms of each tile's weight when hiding and revealing, over 10 so that Adam moves them in time.
+        self.weights = nn.Parameter(torch.zeros(2, tiles, 1, 1), requires_grad=config.embedding.startswith("w"))
+        self.order = torch.from_numpy(permutation(PUBLIC, self.cells)) if config.permutation else None
+
+    @property
+    def cells(self) -> int:
+        return self.container.bins * self.container.count
+
+    def _luma(self, pictures: Tensor) -> Tensor:
+        return LUMA[0] * pictures[:, :1] + LUMA[1] * pictures[:, 1:2] + LUMA[2] * pictures[:, 2:3]
+
+    def _residual(self, pictures: Tensor, order: Tensor | None) -> Tensor:
+        planes = pictures / 64 - 2
+        if not self.multichannel:
+            fourth = self._luma(planes) * float(self.config.luma)
+            planes = functional.pixel_shuffle(torch.cat([planes, fourth], 1), 2)
+        hidden = self.hider(planes) * FAINT
+        if self.config.embedding == "stretch":
+            residual = functional.interpolate(hidden, scale_factor=(self.rows, self.columns), mode="bilinear")
+        else:
+            tiles = (hidden * (10 * self.weights[0]).exp()).unflatten(1, (self.rows, self.columns))
+            residual = tiles.transpose(2, 3).reshape(-1, 1, self.container.bins, self.container.count)
+        if order is not None:
+            residual = residual.flatten(2).index_select(2, order).view_as(residual)
+        return residual.expand(-1, self.container.planes, -1, -1)
+
+    def _read(self, plane: Tensor, network: nn.Module) -> Tensor:
+        if self.config.embedding == "stretch":
+            return functional.avg_pool2d(network(plane), (self.rows, self.columns))
+        tiles = plane.reshape(-1, self.rows, self.tile, self.columns, self.tile).transpose(2, 3).flatten(1, 2)
+        weights = (10 * self.weights[1]).exp()
+        if self.config.embedding in ("ws-replicate", "multichannel"):
+            return network(tiles * weights)
+        copies = network(tiles.reshape(-1, 1, self.tile, self.tile)).view_as(tiles)
+        return (copies * weights).sum(1, keepdim=True) / weights.sum()
+
+    def from_planes(self, planes: Tensor, order: Tensor | None) -> Tensor:
+        if order is not None:
+            flat = planes.flatten(2)
+            planes = torch.zeros_like(flat).scatter(2, order.expand_as(flat), flat).view_as(planes)
+        # Music is a hundred times louder than the residual in places; limiting it keeps training stable.
+        planes = planes * torch.rsqrt(FAINT**2 + planes * planes / 9)
+        readings = [self._read(planes[:, i : i + 1], network) for i, network in enumerate(self.revealers)]
+        picture = sum(share * reading for share, reading in zip(self.join.softmax(0), readings, strict=True))
+        assert isinstance(picture, Tensor)
+        if not self.multichannel:
+            picture, fourth = functional.pixel_unshuffle(picture, 2).split([3, 1], 1)
+            if self.config.luma:
+                picture = picture + (fourth - self._luma(picture)) / 2
+        return (picture + 2) * 64
+
+    def embed(self, clips: Tensor, pictures: Tensor, order: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The cover's planes, the residual on them, and the added sound, for a clip of unit deviation."""
+        spectrum = self.container.spectrum(clips / _deviation(clips))
+        residual = self._residual(pictures, order)
+        added = self.container.sound(spectrum, residual)
+        if self.config.snr:
+            gain = 10 ** (-self.config.snr / 20) / _deviation(added)
+            residual, added = residual * gain[..., None, None], added * gain
+        return self.container.view(spectrum), residual, added
+
+    def hide(self, clips: Tensor, pictures: Tensor, order: Tensor | None = None) -> Tensor:
+        return clips + self.embed(clips, pictures, order)[2] * _deviation(clips)
+
+    def reveal(self, clips: Tensor, order: Tensor | None = None) -> Tensor:
+        return self.from_planes(self.container.view(self.container.spectrum(clips / _deviation(clips))), order)
+
+    def _channel(self, stego: Tensor) -> Tensor:
+        if self.config.noise != "none":
+            size = stego if self.config.noise == "speckle" else _deviation(stego)
+            stego = stego + size * torch.randn_like(stego) * 10 ** (-self.config.noise_snr / 20)
+        return stego + ((stego * 32768).round().clamp(-32768, 32767) / 32768 - stego).detach()
+
+    def forward(self, batch: Batch) -> Outcome:
+        config, level = self.config, _deviation(batch.audio)
+        order = None if self.order is None else self.order.to(level.device)
+        planes, residual, added = self.embed(batch.audio, batch.pictures, order)
+        stego = batch.audio + added * level
+        if config.through == "waveform":
+            revealed = self.reveal(self._channel(stego), order)
+        else:
+            revealed = self.from_planes(planes + residual, order)
+        loss = config.beta * (revealed - batch.pictures).abs().mean() / 255
+        if config.beta < 1:
+            shares = residual.new_tensor([1 - config.theta, config.theta] if self.container.planes == 2 else [1])
+            loss = loss + (1 - config.beta) * (residual.square().mean((0, 2, 3)) * shares).sum()
+        if config.lam:
+            warped = config.waveform_loss == "soft-dtw"
+            loss = loss + config.lam * (soft_dtw(stego / level, batch.audio / level) if warped else added.abs().mean())
+        return Outcome(loss, revealed, stego.detach())
