@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stegoctl.errors import InputError
+
 if TYPE_CHECKING:
     from stegoctl.track import Track
 
@@ -46,3 +48,8 @@ def snr(cover: "Track", result: "Track") -> float:
         signal += energy(chunk)
         noise += energy(result.read(start, start := start + len(chunk)) - chunk)
     return decibels(signal, noise)
+
+
+def check_snr(snr: float | None) -> None:
+    if snr is not None and not 0 < snr < PERFECT_DB:
+        raise InputError(f"--snr must be above 0 and below {PERFECT_DB:g} dB, not {snr:g}")

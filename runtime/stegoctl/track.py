@@ -71,6 +71,12 @@ class Track:
     def append(self, samples: np.ndarray) -> None:
         self.write(self.frames, samples)
 
+    def holding(self, samples: np.ndarray) -> "Track":
+        """A track like this one, of other samples."""
+        result = replace(self)
+        result.append(samples)
+        return result
+
     def add(self, start: int, change: np.ndarray) -> None:
         """Add to the frames from `start`, as far as the track reaches, rounding to the depth."""
         low, high = max(start, 0), min(start + len(change), self.frames)

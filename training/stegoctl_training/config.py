@@ -39,6 +39,7 @@ class PixInWavConfig:
     permutation: bool = False
     width: int = 64
     fold: Literal[1, 2, 4, 8] = 1
+    frame_stride: Literal[1, 2, 4, 8] = 1
     beta: float = 0.75
     lam: float = 1.0
     theta: float = 0.5

@@ -1,5 +1,7 @@
 """The published PixInWav design space as one model, put together from its settings."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -21,6 +23,15 @@ def _deviation(signal: Tensor) -> Tensor:
     return torch.sqrt((signal * signal).mean(-1, keepdim=True) + 1e-12)
 
 
+def _typical_cells(side: int) -> Tensor:
+    """Small pictures whose outer products add up to the covariance of photographs."""
+    places = torch.cartesian_prod(torch.arange(side), torch.arange(side)).float()
+    covariance = torch.kron(0.96 + 0.04 * torch.eye(3), 0.93 ** torch.cdist(places, places))
+    means = torch.kron(0.1 * torch.eye(3), torch.ones(side**2, side**2))  # Colour varies slowly.
+    fine = torch.kron(torch.ones(3, 3), torch.eye(side**2)) * 0.01
+    return torch.linalg.cholesky(covariance + means + fine).T.reshape(-1, 3, side, side)
+
+
 class PixInWav(Model):
     needs_audio = True
 
@@ -40,6 +51,11 @@ class PixInWav(Model):
         # Logarithms of each tile's weight when hiding and revealing, over 10 so that Adam moves them in time.
         self.weights = nn.Parameter(torch.zeros(2, tiles, 1, 1), requires_grad=config.embedding.startswith("w"))
         self.order = torch.from_numpy(permutation(PUBLIC, self.cells)) if config.permutation else None
+        if config.fold > 1:
+            samples = self._shuffled(_typical_cells(config.fold if self.multichannel else config.fold // 2))
+            _, spreads, components = torch.linalg.svd(samples.flatten(1), full_matrices=False)
+            for network in (self.hider, *self.revealers):
+                cast(UNet, network).start_as_codec(components, spreads, config.frame_stride, network is self.hider)
 
     @property
     def cells(self) -> int:
@@ -48,12 +64,17 @@ class PixInWav(Model):
     def _luma(self, pictures: Tensor) -> Tensor:
         return LUMA[0] * pictures[:, :1] + LUMA[1] * pictures[:, 1:2] + LUMA[2] * pictures[:, 2:3]
 
+    def _thinned(self, planes: Tensor) -> Tensor:
+        """Frames overlap eightfold or more, so their residuals disturb each other. Fewer frames do not."""
+        return planes * (torch.arange(self.container.count, device=planes.device) % self.config.frame_stride == 0)
+
+    def _shuffled(self, planes: Tensor) -> Tensor:
+        if self.multichannel:
+            return planes
+        return functional.pixel_shuffle(torch.cat([planes, self._luma(planes) * float(self.config.luma)], 1), 2)
+
     def _residual(self, pictures: Tensor, order: Tensor | None) -> Tensor:
-        planes = pictures / 64 - 2
-        if not self.multichannel:
-            fourth = self._luma(planes) * float(self.config.luma)
-            planes = functional.pixel_shuffle(torch.cat([planes, fourth], 1), 2)
-        hidden = self.hider(planes) * FAINT
+        hidden = self.hider(self._shuffled(pictures / 64 - 2)) * (FAINT * self.config.frame_stride)
         if self.config.embedding == "stretch":
             residual = functional.interpolate(hidden, scale_factor=(self.rows, self.columns), mode="bilinear")
         else:
@@ -61,7 +82,7 @@ class PixInWav(Model):
             residual = tiles.transpose(2, 3).reshape(-1, 1, self.container.bins, self.container.count)
         if order is not None:
             residual = residual.flatten(2).index_select(2, order).view_as(residual)
-        return residual.expand(-1, self.container.planes, -1, -1)
+        return self._thinned(residual).expand(-1, self.container.planes, -1, -1)
 
     def _read(self, plane: Tensor, network: nn.Module) -> Tensor:
         if self.config.embedding == "stretch":
@@ -74,11 +95,12 @@ class PixInWav(Model):
         return (copies * weights).sum(1, keepdim=True) / weights.sum()
 
     def from_planes(self, planes: Tensor, order: Tensor | None) -> Tensor:
+        # In some bins the music is a hundred times louder than the residual. Those are turned down.
+        power = (planes * planes).mean(3, keepdim=True) if self.config.container != "phase" else 0
+        planes = self._thinned(planes / (FAINT + power / (30 * FAINT)))
         if order is not None:
             flat = planes.flatten(2)
             planes = torch.zeros_like(flat).scatter(2, order.expand_as(flat), flat).view_as(planes)
-        # Music is a hundred times louder than the residual in places; limiting it keeps training stable.
-        planes = planes * torch.rsqrt(FAINT**2 + planes * planes / 9)
         readings = [self._read(planes[:, i : i + 1], network) for i, network in enumerate(self.revealers)]
         picture = sum(share * reading for share, reading in zip(self.join.softmax(0), readings, strict=True))
         assert isinstance(picture, Tensor)
@@ -88,15 +110,13 @@ class PixInWav(Model):
                 picture = picture + (fourth - self._luma(picture)) / 2
         return (picture + 2) * 64
 
-    def embed(self, clips: Tensor, pictures: Tensor, order: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """The cover's planes, the residual on them, and the added sound, for a clip of unit deviation."""
+    def embed(self, clips: Tensor, pictures: Tensor, order: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """For a clip of unit deviation: its planes, their residual, the added sound, and the gain that held the SNR."""
         spectrum = self.container.spectrum(clips / _deviation(clips))
         residual = self._residual(pictures, order)
         added = self.container.sound(spectrum, residual)
-        if self.config.snr:
-            gain = 10 ** (-self.config.snr / 20) / _deviation(added)
-            residual, added = residual * gain[..., None, None], added * gain
-        return self.container.view(spectrum), residual, added
+        gain = ((10 ** (-self.config.snr / 20) if self.config.snr else 1e3) / _deviation(added)).clamp(max=1)
+        return self.container.view(spectrum), residual * gain[..., None, None], added * gain, gain
 
     def hide(self, clips: Tensor, pictures: Tensor, order: Tensor | None = None) -> Tensor:
         return clips + self.embed(clips, pictures, order)[2] * _deviation(clips)
@@ -113,13 +133,13 @@ class PixInWav(Model):
     def forward(self, batch: Batch) -> Outcome:
         config, level = self.config, _deviation(batch.audio)
         order = None if self.order is None else self.order.to(level.device)
-        planes, residual, added = self.embed(batch.audio, batch.pictures, order)
+        planes, residual, added, gain = self.embed(batch.audio, batch.pictures, order)
         stego = batch.audio + added * level
         if config.through == "waveform":
             revealed = self.reveal(self._channel(stego), order)
         else:
             revealed = self.from_planes(planes + residual, order)
-        loss = config.beta * (revealed - batch.pictures).abs().mean() / 255
+        loss = config.beta * (revealed - batch.pictures).abs().mean() / 255 - 0.05 * gain.log().mean()
         if config.beta < 1:
             shares = residual.new_tensor([1 - config.theta, config.theta] if self.container.planes == 2 else [1])
             loss = loss + (1 - config.beta) * (residual.square().mean((0, 2, 3)) * shares).sum()

@@ -1,5 +1,7 @@
 """PixInWav's two-level U-Net, for hiding and for revealing."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -27,6 +29,27 @@ class UNet(nn.Module):
         self.rise = nn.Conv2d(2 * width, width, 1)
         self.up = _block(2 * width, width)
         self.head = nn.Conv2d(width, outputs * fold**2, 1)
+        if fold > 1:  # Start as a linear map, which is most of what there is to learn.
+            for tensor in (self.up[2].weight, self.up[2].bias, self.head.bias, self.stem.bias):
+                nn.init.zeros_(cast(Tensor, tensor))
+
+    @torch.no_grad()
+    def start_as_codec(self, components: Tensor, spreads: Tensor, frame_stride: int, hiding: bool) -> None:
+        """Begin as a linear codec, which a short run would otherwise spend all its time learning.
+
+        The layer on the picture's side is pinned to a cell's principal components. The other layer
+        starts by giving each component one cell of the spectrogram, from the highest frequency down.
+        """
+        stem, head = cast(nn.Conv2d, self.stem).weight[..., 0, 0].zero_(), self.head.weight[..., 0, 0].zero_()
+        cells = torch.arange(0, len(head) if hiding else stem.shape[1], min(frame_stride, self.fold)).flip(0)
+        count = min(len(stem), int((spreads > 1e-4).sum()))
+        own = torch.arange(min(count, len(cells)))
+        sizes = (spreads[own] / spreads[own].mean() * len(cells) / len(own)).sqrt() / 3
+        if hiding:
+            stem[:count], head[cells[own], own] = components[:count] / spreads[:count, None], sizes
+        else:
+            head[:, :count], stem[own, cells[own]] = components[:count].T * spreads[:count], 1 / sizes
+        (self.stem if hiding else self.head).requires_grad_(False)
 
     def forward(self, planes: Tensor) -> Tensor:
         cells = self.stem(functional.pixel_unshuffle(planes, self.fold).contiguous(memory_format=torch.channels_last))

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from stegoctl.errors import InputError
 
-NONCE = 12
+NONCE = 9
 TAG = 16
 
 
@@ -35,9 +35,9 @@ class Key:
     def derive(self, purpose: str, nonce: bytes = b"") -> "Key":
         return Key(HKDFExpand(hashes.SHA256(), 32, purpose.encode() + b"\0" + nonce).derive(self.material))
 
-    def stream(self, count: int, dtype: str = "u1", row: int = 0) -> np.ndarray:
-        """`count` uniform integers. Each `row` is a stream of its own."""
-        counter = modes.CTR(row.to_bytes(8, "big") + bytes(8))
+    def stream(self, count: int, dtype: str = "u1", row: int = 0, start: int = 0) -> np.ndarray:
+        """`count` uniform integers from byte `start`, a multiple of 16. Each `row` is a stream of its own."""
+        counter = modes.CTR(row.to_bytes(8, "big") + (start // 16).to_bytes(8, "big"))
         noise = Cipher(algorithms.AES(self.material), counter).encryptor()
         return np.frombuffer(noise.update(bytes(count * np.dtype(dtype).itemsize)), dtype)
 
@@ -52,11 +52,11 @@ class Key:
 
     def seal(self, data: bytes, index: int = 0) -> bytes:
         """Encrypt and authenticate. Use it on a key derived from a fresh nonce, once for each `index`."""
-        return AESGCM(self.material).encrypt(index.to_bytes(NONCE, "big"), data, None)
+        return AESGCM(self.material).encrypt(index.to_bytes(12, "big"), data, None)
 
     def unseal(self, sealed: bytes, index: int = 0) -> bytes | None:
         try:
-            return AESGCM(self.material).decrypt(index.to_bytes(NONCE, "big"), sealed, None)
+            return AESGCM(self.material).decrypt(index.to_bytes(12, "big"), sealed, None)
         except InvalidTag:
             return None
 

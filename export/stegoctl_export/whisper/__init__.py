@@ -1,0 +1,1 @@
+"""Whisper's graphs, written straight to ONNX with their backward passes."""

@@ -1,0 +1,38 @@
+"""Which graphs make a Whisper bundle. Run this module to rebuild the shipped one."""
+
+from collections.abc import Iterable, Mapping
+
+from stegoctl.asr.model import graph_names
+from stegoctl.bundles import SHIPPED
+from stegoctl_export.whisper import frontend, network
+from stegoctl_export.writing import write_bundle
+
+# Encoder and decoder layers of tiny, base, small, medium, large, turbo, and the distilled models.
+STOCK = [(4, 4), (6, 6), (12, 12), (24, 24), (32, 32), (32, 4), (12, 4), (24, 2), (32, 2)]
+
+
+def graphs(configs: Iterable[Mapping[str, int]]) -> dict[str, bytes]:
+    files = {
+        "features": frontend.features(),
+        "front": frontend.front(),
+        "update": frontend.update(),
+        "reference-front": frontend.reference_front(),
+        "reference-update": frontend.reference_update(),
+    }
+    for config in configs:
+        names, encoder, decoder = graph_names(config), config["encoder_layers"], config["decoder_layers"]
+        files |= {
+            names["encode"]: network.encode(encoder),
+            names["decode"]: network.decode(decoder),
+            names["gradient"]: network.gradient(encoder, decoder, cached=True),
+            names["exact"]: network.gradient(encoder, decoder, cached=False),
+        }
+    return {f"{name}.onnx": data for name, data in files.items()}
+
+
+def stock_graphs() -> dict[str, bytes]:
+    return graphs({"encoder_layers": encoder, "decoder_layers": decoder} for encoder, decoder in STOCK)
+
+
+if __name__ == "__main__":
+    write_bundle(SHIPPED / "whisper", "whisper", stock_graphs(), {"autodiff": "standard"}, lambda bundle: {})

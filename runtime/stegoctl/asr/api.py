@@ -1,0 +1,191 @@
+"""transcribe and attack, behind one object that loads a Whisper once."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from threading import Event
+from typing import Literal
+
+from stegoctl.asr.checkers import Checker, Checks, resolve
+from stegoctl.asr.checkpoint import DEFAULT_MODEL
+from stegoctl.asr.frontend import WINDOW_SECONDS, as_heard
+from stegoctl.asr.goals import Goal, Stretch, Targeted, Untargeted, likeliest_language, target_tokens, tidy
+from stegoctl.asr.model import Model
+from stegoctl.asr.pipelines import PIPELINES, TRANSFORMERS, Listener, Pipeline, pipeline_named
+from stegoctl.asr.rendering import Canvas
+from stegoctl.asr.results import AttackResult, Transcript
+from stegoctl.asr.search import STEPS, Search, Settings
+from stegoctl.asr.words import compare
+from stegoctl.damage import damage_named
+from stegoctl.decoding import AudioInput, read_audio
+from stegoctl.encoding import Encoding, encode
+from stegoctl.errors import InputError
+from stegoctl.files import PathLike, check_output, write_atomically
+from stegoctl.metrics import snr as measure_snr
+from stegoctl.progress import Monitor, OnProgress
+from stegoctl.providers import choose_device
+from stegoctl.track import Track
+
+SHORTEST = 0.25
+LONGEST_ATTACK = 3600
+
+
+def _stretch(cover: Track, start: float | None, end: float | None) -> Stretch:
+    if cover.seconds < SHORTEST:
+        raise InputError(f"{cover.name} is too short: an attack needs {SHORTEST} s or more")
+    if start is None and end is None:
+        if cover.seconds > WINDOW_SECONDS:
+            raise InputError(f"{cover.name} is over {WINDOW_SECONDS} s long; choose a stretch with --start and --end")
+        return None
+    start = start or 0.0
+    end = min(cover.seconds, start + WINDOW_SECONDS) if end is None else end
+    if not (start >= 0 and start + SHORTEST <= end <= cover.seconds + 0.05 and end - start <= WINDOW_SECONDS):
+        raise InputError(f"--start and --end must mark {SHORTEST} to {WINDOW_SECONDS} s within the {cover.seconds:.2f} s of {cover.name}")
+    return None if start == 0 and end >= cover.seconds else (start, min(end, cover.seconds))
+
+
+def _pipelines(names: str | Sequence[str] | None, cover: Track) -> dict[str, Pipeline]:
+    chosen = {name: pipeline_named(name) for name in ([names] if isinstance(names, str) else names or PIPELINES)}
+    if cover.channels == 2 and TRANSFORMERS in chosen.values():
+        # Given a path, transformers has FFmpeg mix to floats, which adds 3 dB; given an array, it gets the mean.
+        chosen["transformers reading the file"] = replace(TRANSFORMERS, gain=2**0.5)
+    return chosen
+
+
+@contextmanager
+def _as_file(track: Track, encoding: Encoding) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder, encode(track, encoding) as content:
+        yield write_atomically(Path(folder) / f"audio.{encoding.suffix}", content)
+
+
+def _check(checkers: Mapping[str, Checker], track: Track, encoding: Encoding) -> dict[str, str]:
+    if not checkers:
+        return {}
+    with _as_file(track, encoding) as path:
+        return {name: checker(path).strip() for name, checker in checkers.items()}
+
+
+class Whisper:
+    """A local Whisper on ONNX Runtime. One object may be shared between threads."""
+
+    def __init__(self, model: PathLike = DEFAULT_MODEL, *, bundle: PathLike | None = None, device: str = "auto", threads: int | None = None) -> None:
+        self.name = str(model)
+        self.model = Model(model, choose_device(device, threads), bundle or "whisper")
+
+    @property
+    def provider(self) -> str:
+        return self.model.device.provider
+
+    def transcribe(
+        self,
+        audio: AudioInput,
+        *,
+        language: str | None = None,
+        pipeline: str = "transformers",
+        check: Checks = (),
+        check_options: Mapping[str, object] | None = None,
+        progress: OnProgress | None = None,
+        cancel: Event | None = None,
+    ) -> Transcript:
+        """Greedy decoding, with the padding and prompt of `pipeline`."""
+        manner, language = pipeline_named(pipeline), self.model.vocabulary.language(language)
+        checkers, track = resolve(check, self.model.checkpoint, check_options, language), read_audio(audio)
+        wave = as_heard(track)
+        if not wave.any():
+            raise InputError(f"{track.name} is silent")
+        heard = Listener(self.model, wave).hear(manner, language, monitor=Monitor(progress, cancel))
+        if isinstance(audio, str | Path) and Path(audio).is_file():
+            checks = {name: checker(Path(audio)).strip() for name, checker in checkers.items()}
+        else:
+            checks = _check(checkers, track, Encoding())
+        return Transcript(heard.text, heard.language, track.seconds, self.name, self.provider, checks)
+
+    def attack(
+        self,
+        audio: AudioInput,
+        target: str | None = None,
+        output: PathLike | None = None,
+        *,
+        untargeted: bool = False,
+        snr: float | None = None,
+        pipeline: str | Sequence[str] | None = None,
+        check: Checks = (),
+        check_options: Mapping[str, object] | None = None,
+        language: str | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        perceptual: bool = False,
+        survive: str | None = None,
+        recipe: Literal["default", "reference"] = "default",
+        penalty: float | None = None,
+        rebuild_every: int | None = None,
+        steps: int = STEPS,
+        report: PathLike | None = None,
+        force: bool = False,
+        progress: OnProgress | None = None,
+        cancel: Event | None = None,
+    ) -> AttackResult:
+        """Add faint noise that makes Whisper hear `target`, or other words. Cancelling keeps the best attempt."""
+        began, encoding = time.monotonic(), Encoding.choose(output)
+        language = self.model.vocabulary.language(language)
+        defence = damage_named(survive) if survive else None
+        settings = Settings(snr, steps, recipe, penalty, rebuild_every, perceptual, defence, language, bool(progress or report))
+        if (target is None) != untargeted:
+            raise InputError("give either --target or --untargeted")
+        if encoding.lossy:
+            raise InputError(f".{encoding.suffix} would damage the example; write .wav or .flac, and see --survive")
+        for path in filter(None, (output, report)):
+            check_output(path, force)
+        source = read_audio(audio, max_seconds=LONGEST_ATTACK)
+        cover = source.copy("s16" if source.depth == "u8" else encoding.depth_for(source))
+        stretch, pipelines = _stretch(cover, start, end), _pipelines(pipeline, cover)
+        canvas = Canvas(cover, stretch)
+        seconds = stretch[1] - stretch[0] if stretch else cover.seconds
+        tokens = [] if target is None else target_tokens(self.model.vocabulary, target := tidy(target), seconds)
+        checkers = resolve(check, self.model.checkpoint, check_options, language)
+        clean, monitor = Listener(self.model, canvas.wave), Monitor(progress, cancel)
+        original = clean.hear(next(iter(pipelines.values())), language if stretch or untargeted else None)
+        goal: Goal
+        if target is None:
+            goal = Untargeted(original.text, original.language, stretch)
+        else:
+            spoken = language or (original.language if stretch else likeliest_language(clean, target, tokens))
+            goal = Targeted(target, tokens, spoken, stretch, pins=recipe == "default")
+        search = Search(clean, canvas, goal, pipelines, settings, lambda track: _check(checkers, track, encoding), monitor)
+        best = search.run()
+        texts = [*best.heard.values(), *best.checks.values()]
+        transcript = min(texts, key=goal.score)
+        errors = compare(original.text, transcript, original.language)
+        with encode(best.track, encoding) as saved:
+            path = None if output is None else write_atomically(output, saved, force)
+            data = None if path else saved.read()
+        result = AttackResult(
+            success=all(map(goal.reached, texts)),
+            output=path,
+            target=target,
+            transcript=transcript,
+            original=original.text,
+            snr=measure_snr(cover, best.track),
+            heard=best.heard,
+            checks=best.checks,
+            word_error_rate=errors.rate,
+            moves=errors.moves if untargeted else [],
+            audible_share=best.audible_share,
+            steps=search.noise.steps,
+            seconds=time.monotonic() - began,
+            cancelled=search.cancelled,
+            language=goal.language,
+            model=self.name,
+            provider=self.provider,
+            confidences=best.confidences,
+            history=search.history,
+            audio=data,
+        )
+        if report:
+            from stegoctl.asr.attack_report import attack_report
+
+            write_atomically(report, attack_report(self.model, result, cover, best.track, stretch), force)
+        return result

@@ -1,0 +1,50 @@
+"""What transcribe and attack return."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from stegoctl.results import Result
+
+
+@dataclass(frozen=True)
+class Transcript(Result):
+    text: str
+    language: str
+    seconds: float
+    model: str
+    provider: str
+    checks: dict[str, str]  # What each checker heard.
+
+
+class Step(NamedTuple):
+    step: int
+    loss: float
+    snr: float  # The budget at that step.
+    transcript: str | None  # Only where it was decoded.
+
+
+@dataclass(frozen=True)
+class AttackResult(Result):
+    """`success` is the verdict of free decoding on the saved audio, by every pipeline and checker."""
+
+    success: bool
+    output: Path | None
+    target: str | None
+    transcript: str  # What Whisper hears now; from a pipeline that misses the goal, if any does.
+    original: str
+    snr: float
+    heard: dict[str, str]  # By pipeline.
+    checks: dict[str, str]  # By checker.
+    word_error_rate: float  # Against the original.
+    moves: list[tuple[str, str]]  # Untargeted: each word that changed, and what it became.
+    audible_share: float | None  # Perceptual: the share of the spectrogram in which noise is over the threshold.
+    steps: int
+    seconds: float
+    cancelled: bool
+    language: str
+    model: str
+    provider: str
+    confidences: list[tuple[str, float]] = field(repr=False)  # Each token of the goal, and its probability.
+    history: list[Step] = field(repr=False)
+    audio: bytes | None = field(default=None, repr=False)  # The file itself, if no output was named.

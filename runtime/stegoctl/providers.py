@@ -1,0 +1,182 @@
+"""The one place where ONNX Runtime sessions are made, and where a device name becomes a provider."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from stegoctl.errors import DeviceError, ModelError, first_line, needs_extra
+
+CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
+GPU_INSTALL = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
+# y = x + x on one float: enough to find out whether a provider really starts.
+PROBE = bytes.fromhex(
+    "08093a350a0e0a01780a01781201792203416464120170"
+    "5a0f0a0178120a0a08080112040a020801620f0a0179120a0a08080112040a02080142040a001011"
+)
+
+Tensor = Any  # A NumPy array, or an OrtValue that lives on the device.
+
+
+@cache
+def onnxruntime() -> ModuleType:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read once, on import.
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    return onnxruntime
+
+
+@cache
+def _webgpu_adapters() -> list[Any]:
+    with needs_extra("webgpu", "--device webgpu"):
+        import onnxruntime_ep_webgpu as plugin
+    onnxruntime().register_execution_provider_library("webgpu", plugin.get_library_path())
+    return [adapter for adapter in onnxruntime().get_ep_devices() if adapter.ep_name == WEBGPU]
+
+
+@dataclass(frozen=True)
+class Device:
+    """An execution provider that is known to start. `threads` of 0 means one for each core."""
+
+    provider: str = CPU
+    index: int = 0
+    threads: int = 0
+
+    def session(self, model: bytes, trace: str | None = None) -> Any:
+        ort = onnxruntime()
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Graphs take turns on the cores.
+        if trace:
+            options.enable_profiling, options.profile_file_prefix = True, trace
+        if self.provider == WEBGPU:
+            options.add_provider_for_devices(_webgpu_adapters()[self.index : self.index + 1], {})
+            return ort.InferenceSession(model, options, enable_fallback=False)
+        settings = {"device_id": self.index} if self.provider == CUDA else {}
+        return ort.InferenceSession(model, options, [(self.provider, settings)], enable_fallback=False)
+
+    @property
+    def memory(self) -> str:
+        """Where tensors stay between runs."""
+        return {CUDA: "cuda", WEBGPU: "webgpu"}.get(self.provider, "cpu")
+
+    def put(self, array: np.ndarray) -> Tensor:
+        """Copy an array that many runs will read to the device, once."""
+        array = np.ascontiguousarray(array)
+        if self.memory == "cpu":
+            return array
+        return onnxruntime().OrtValue.ortvalue_from_numpy(array, self.memory, self.index)
+
+
+def fetch(tensor: Tensor) -> np.ndarray:
+    return tensor if isinstance(tensor, np.ndarray) else tensor.numpy()
+
+
+@cache
+def fault(provider: str, index: int = 0) -> str | None:
+    """Why this provider cannot be used and what to do about it, or None if it works."""
+    ort = onnxruntime()
+    if provider == WEBGPU:
+        if not _webgpu_adapters()[index:]:
+            return "WebGPU found no graphics adapter; install a Vulkan, Metal or Direct3D driver"
+    elif provider not in ort.get_available_providers():
+        have = ", ".join(name.removesuffix("ExecutionProvider") for name in ort.get_available_providers())
+        fix = f"run: {GPU_INSTALL}" if provider == CUDA else f"use auto, cpu, cuda[:N], webgpu or one of {have}"
+        return f"this ONNX Runtime has no {provider}; {fix}"
+    try:
+        if provider == CUDA:
+            _preload_cuda()
+        session = Device(provider, index, 1).session(PROBE)
+        session.run(None, {"x": np.ones(1, np.float32)})
+        reason = None if session.get_providers()[0] == provider else "its libraries did not load"
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        reason = first_line(error)[-160:]
+    fix = f"check the NVIDIA driver and the card's number, then run: {GPU_INSTALL}" if provider == CUDA else "check its driver"
+    return reason and f"{provider} does not start ({reason}); {fix}"
+
+
+def _preload_cuda() -> None:
+    import contextlib
+    import io
+
+    with contextlib.redirect_stdout(io.StringIO()):  # It prints a line for each library that it misses.
+        onnxruntime().preload_dlls()
+
+
+def choose_device(name: str = "auto", threads: int | None = None) -> Device:
+    """auto, cpu, cuda[:N], webgpu[:N], or any provider by its own name."""
+    if threads is not None and threads < 1:
+        raise DeviceError("the number of threads must be at least 1")
+    kind, _, number = name.lower().partition(":")
+    if number and not (number.isdecimal() and kind in ("cuda", "webgpu")):
+        raise DeviceError(f"'{name}' is not a device; use auto, cpu, cuda[:N], webgpu or a provider's name")
+    if kind == "auto":
+        provider = CUDA if fault(CUDA) is None else WEBGPU if _has_real_webgpu() else CPU
+    else:
+        known = [*onnxruntime().get_all_providers(), WEBGPU]
+        provider = next((p for p in known if p.lower() in (kind, kind + "executionprovider")), name)
+        if provider != CPU and (reason := fault(provider, int(number or 0))):
+            raise DeviceError(reason)
+    return Device(provider, int(number or 0), threads or 0)
+
+
+def _has_real_webgpu() -> bool:
+    """A software adapter works, but is far slower than the CPU provider."""
+    if not find_spec("onnxruntime_ep_webgpu"):
+        return False
+    return any(adapter.device.type.name == "GPU" for adapter in _webgpu_adapters()) and fault(WEBGPU) is None
+
+
+class Graph:
+    """A loaded graph. Safe to run from several threads."""
+
+    def __init__(self, model: bytes, device: Device) -> None:
+        self.device, self._model = device, model
+        try:
+            self._session = device.session(model)
+        except Exception as error:
+            raise ModelError(f"ONNX Runtime cannot load a graph on {device.provider}: {first_line(error)}") from error
+        self.inputs = [entry.name for entry in self._session.get_inputs()]
+        self.outputs = [entry.name for entry in self._session.get_outputs()]
+
+    def run(self, feeds: Mapping[str, Tensor], host: Sequence[str] | None = None) -> dict[str, Tensor]:
+        """Run on the feeds that the graph names. Given `host`, all other outputs stay on the device."""
+        chosen = {name: feeds[name] for name in self.inputs}
+        try:
+            if self.device.memory == "cpu":
+                return dict(zip(self.outputs, self._session.run(None, chosen), strict=True))
+            return self._run_bound(chosen, self.outputs if host is None else host)
+        except Exception as error:
+            raise DeviceError(f"a graph failed on {self.device.provider}: {first_line(error)}") from error
+
+    def _run_bound(self, feeds: dict[str, Tensor], host: Sequence[str]) -> dict[str, Tensor]:
+        binding = self._session.io_binding()
+        for name, value in feeds.items():
+            if isinstance(value, np.ndarray):
+                binding.bind_cpu_input(name, np.ascontiguousarray(value))
+            else:
+                binding.bind_ortvalue_input(name, value)
+        for name in self.outputs:
+            binding.bind_output(name, *(("cpu",) if name in host else (self.device.memory, self.device.index)))
+        self._session.run_with_iobinding(binding)
+        results = zip(self.outputs, binding.get_outputs(), strict=True)
+        return {name: value.numpy() if name in host else value for name, value in results}
+
+    def profile(self, feeds: Mapping[str, Tensor]) -> list[tuple[str, str, int]]:
+        """The operator, provider and microseconds of every node in one run."""
+        with tempfile.TemporaryDirectory() as folder:
+            session = self.device.session(self._model, str(Path(folder) / "trace"))
+            session.run(None, {name: fetch(feeds[name]) for name in self.inputs})
+            events = json.loads(Path(session.end_profiling()).read_text())
+        nodes = (event for event in events if "provider" in event.get("args", {}))
+        return [(node["args"]["op_name"], node["args"]["provider"], node["dur"]) for node in nodes]

@@ -1,0 +1,24 @@
+"""Typed results, and their form as JSON."""
+
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+
+def plain(value: Any) -> Any:
+    """A result in JSON's own types. Fields with repr=False hold media, and are left out."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return round(value, 4)
+    return str(value) if isinstance(value, Path) else value
+
+
+class Result:
+    def to_json(self) -> dict[str, Any]:
+        """What the command line prints with --json."""
+        return plain(self)

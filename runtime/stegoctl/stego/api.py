@@ -1,0 +1,268 @@
+"""hide, reveal and capacity, behind one object that loads its networks once."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, BinaryIO, Literal
+
+from PIL import Image
+
+from stegoctl.bundles import Bundle, open_bundle, shipped
+from stegoctl.decoding import AudioInput, read_audio
+from stegoctl.encoding import Encoding, encode
+from stegoctl.errors import CapacityError, InputError, ModelError, NothingFound, TooDamaged
+from stegoctl.files import PathLike, Source, check_output, write_atomically
+from stegoctl.metrics import check_snr, psnr, snr as measure_snr
+from stegoctl.progress import Monitor, OnProgress
+from stegoctl.providers import choose_device
+from stegoctl.stego import networks, waveform
+from stegoctl.stego.contents import FILE_OVERHEAD, MAX_FILE, File, Found, Placed
+from stegoctl.stego.fragile import directory
+from stegoctl.stego.fragile import mode as fragile
+from stegoctl.stego.keys import PUBLIC, Key, KeyInput, as_key
+from stegoctl.stego.networks import Networks
+from stegoctl.stego.results import Capacity, HideResult, Mode, RevealResult, Room
+from stegoctl.stego.secret import SecretInput, read_secret, refuse_swapped
+from stegoctl.stego.waveform import WaveformModel
+from stegoctl.track import Track
+
+if TYPE_CHECKING:
+    from stegoctl.stego.follow import Update
+
+DEFAULT_BUNDLE = "undertone"
+KINDS = networks.KIND, waveform.KIND
+LOOKS = 6  # Stretches of a long file that are searched for an earlier robust payload.
+
+
+@dataclass(frozen=True)
+class _Request:
+    mode: Mode
+    secret: Image.Image | File
+    key: Key
+    snr: float | None
+    avif: bool
+    encoding: Encoding
+    monitor: Monitor
+
+
+class Stego:
+    """Hides and reveals. One object may be shared between threads."""
+
+    def __init__(self, bundle: PathLike | None = None, *, device: str = "auto", threads: int | None = None) -> None:
+        self.device = choose_device(device, threads)
+        self._named = bundle is not None
+        self._bundle = open_bundle(bundle or DEFAULT_BUNDLE, *KINDS)
+        self._known = {known.id: known for known in (*shipped().values(), self._bundle) if known.kind in KINDS}
+        self._loaded: dict[bytes, Networks | WaveformModel] = {}
+
+    @property
+    def provider(self) -> str:
+        """The execution provider that runs the networks."""
+        return self.device.provider
+
+    def _model(self, bundle: Bundle) -> Networks | WaveformModel:
+        if bundle.id not in self._loaded:
+            self._loaded[bundle.id] = (Networks if bundle.kind == networks.KIND else WaveformModel)(bundle, self.device)
+        return self._loaded[bundle.id]
+
+    def _networks(self, wanted: bytes) -> Networks:
+        if wanted in self._known and isinstance(model := self._model(self._known[wanted]), Networks):
+            return model
+        raise ModelError(f"this picture was hidden with the bundle {wanted.hex()}; pass its folder as --bundle")
+
+    @cached_property
+    def _waveforms(self) -> list[WaveformModel]:
+        bundles = [self._bundle] if self._named else list(self._known.values())
+        return [WaveformModel(bundle, self.device) for bundle in bundles if bundle.kind == waveform.KIND]
+
+    def hide(
+        self,
+        audio: AudioInput,
+        secret: SecretInput | None,
+        output: PathLike | None = None,
+        *,
+        key: KeyInput = None,
+        snr: float | None = None,
+        robust: bool = False,
+        exact: bool = False,
+        codec: Literal["networks", "avif"] | None = None,
+        format: str | None = None,
+        bitrate: str | int | None = None,
+        replace_hidden: bool = False,
+        force: bool = False,
+        progress: OnProgress | None = None,
+        cancel: Event | None = None,
+    ) -> HideResult:
+        """Hide `secret` in `audio`, read the result back, and write it to `output` or return it in `format`."""
+        encoding, monitor, key = Encoding.choose(output, format, bitrate), Monitor(progress, cancel), as_key(key)
+        check_snr(snr)
+        mode = self._mode(robust or encoding.lossy, exact or isinstance(secret, File), codec, key)
+        if output is not None:
+            check_output(output, force)
+        try:
+            source = read_audio(audio)
+        except InputError:
+            refuse_swapped(audio)
+            raise
+        wanted = read_secret(secret, exact, source)
+        depth = encoding.depth_for(source)
+        cover = source if source.depth == depth else source.copy(depth)
+        request = _Request(mode, wanted, key, snr, codec == "avif", encoding, monitor)
+        marked, placed, reached = self._mark(cover, request, self._clearing(cover, key, replace_hidden, monitor))
+        with encode(marked, encoding) as saved:
+            found = self._read_back(saved, placed, request)
+            saved.seek(0)
+            path = None if output is None else write_atomically(output, saved, force)
+            data = None if path else saved.read()
+        picture = placed.secret if isinstance(placed.secret, Image.Image) else None
+        return HideResult(
+            output=path,
+            mode=mode,
+            codec=found.codec,
+            snr=reached,
+            psnr=psnr(picture, found.secret) if picture else None,  # type: ignore[arg-type]
+            size=picture.size if picture else None,
+            original_size=None if isinstance(wanted, File) else wanted.size,
+            file_bytes=len(wanted.data) if isinstance(wanted, File) else None,
+            survives=placed.survives,
+            keyed=key != PUBLIC,
+            provider=self.provider,
+            audio=data,
+        )
+
+    def _mode(self, robust: bool, exact: bool, codec: str | None, key: Key) -> Mode:
+        if codec not in (None, "networks", "avif"):
+            raise InputError(f"there is no codec '{codec}'; there are networks and avif")
+        if exact and codec:
+            raise InputError("--codec is for pictures, and --exact carries a file's bytes as they are")
+        others = {"--robust or a lossy output": robust, "--exact": exact, "--codec avif": codec == "avif"}
+        for option, given in others.items():
+            if given and (self._named or codec == "networks"):
+                owner = f"the bundle {self._bundle.name}" if self._named else "--codec networks"
+                raise InputError(f"{owner} cannot honour {option}, which uses no networks")
+        if self._bundle.kind != waveform.KIND:
+            return "robust" if robust else "fragile"
+        if key != PUBLIC and not self._waveforms[0].keyed:
+            raise InputError(f"the bundle {self._bundle.name} has no keyed permutation, so it cannot honour a key; add --no-key")
+        return "waveform"
+
+    def _clearing(self, cover: Track, key: Key, allowed: bool, monitor: Monitor) -> Callable[[Track], None]:
+        """Refuse to overwrite an earlier payload unasked, and otherwise say how to wipe it."""
+        from stegoctl.stego.robust import mode as robust
+
+        in_samples = any(directory.openings(cover, key))
+        in_spectrum = any(sighting.payload for _, _, sighting in robust.sightings(cover, key, monitor, LOOKS))
+        if any(model.holds(cover, key) for model in self._waveforms):
+            raise InputError(f"{cover.name} already holds a PixInWav picture, which cannot be taken out; start from the original")
+        if (in_samples or in_spectrum) and not allowed:
+            raise InputError(f"{cover.name} already holds something under this key; add --replace-hidden to overwrite it")
+
+        def clear(track: Track) -> None:
+            for opening in list(directory.openings(track, key)) if in_samples else []:
+                opening.erase()
+            if in_spectrum:
+                robust.erase(track, key, monitor)
+
+        return clear
+
+    def _mark(self, cover: Track, request: _Request, clear: Callable[[Track], None]) -> tuple[Track, Placed, float]:
+        """Rounding, clipping and wiping add noise of their own, so the SNR is measured and, if short, made up."""
+        from stegoctl.stego.robust.sender import DEFAULT_SNR
+
+        floor = request.snr or (DEFAULT_SNR if request.mode == "robust" else -math.inf)
+        margin = fragile.MARGIN
+        for _ in range(4):
+            marked = cover.copy()
+            clear(marked)
+            placed = self._place(marked, request, floor, margin)
+            if (reached := measure_snr(cover, marked)) >= floor:
+                return marked, placed, reached
+            margin = 2 * margin + floor - reached + 0.3
+        raise CapacityError(f"{floor:g} dB SNR cannot be reached in {cover.name}, only {reached:.1f}; lower --snr")
+
+    def _place(self, track: Track, request: _Request, floor: float, margin: float) -> Placed:
+        secret, key, monitor = request.secret, request.key, request.monitor
+        threads = self.device.threads or os.cpu_count() or 1
+        if request.mode == "robust":
+            from stegoctl.stego.robust import mode as robust
+
+            return robust.hide(track, secret, key, floor + margin, request.encoding, threads, monitor)
+        writer = fragile.Writer(track, key, request.snr, margin, monitor)
+        if isinstance(secret, File):
+            return writer.file(secret)
+        if request.mode == "waveform":
+            picture = self._waveforms[0].hide(track, secret, key, request.snr, monitor)
+            return Placed(picture, "lossless copies, dither and volume changes; not MP3, resampling or cuts")
+        return writer.avif(secret, threads) if request.avif else writer.picture(secret, self._networks(self._bundle.id))
+
+    def _read_back(self, saved: BinaryIO, placed: Placed, request: _Request) -> Found:
+        try:
+            found = self._read(read_audio(saved), request.mode, request.key, request.monitor)
+        except TooDamaged:
+            found = None
+        sent, back = placed.secret, found and found.secret
+        if found and (sent == back if isinstance(sent, File) else getattr(back, "size", None) == sent.size):
+            return found
+        fix = "raise --bitrate, or use longer audio" if request.encoding.lossy else "try longer audio or another mode"
+        raise TooDamaged(f"the secret could not be read back from the result, so nothing was written; {fix}")
+
+    def _read(self, track: Track, mode: Mode, key: Key, monitor: Monitor) -> Found | None:
+        if mode == "fragile":
+            return fragile.reveal(track, key, self._networks, monitor)
+        if mode == "waveform":
+            return next(filter(None, (model.reveal(track, key, monitor) for model in self._waveforms)), None)
+        from stegoctl.stego.robust import mode as robust
+
+        return robust.reveal(track, key, monitor)
+
+    def reveal(
+        self,
+        audio: AudioInput,
+        output: PathLike | None = None,
+        *,
+        key: KeyInput = None,
+        force: bool = False,
+        progress: OnProgress | None = None,
+        cancel: Event | None = None,
+    ) -> RevealResult:
+        """Find what is hidden in `audio`, and write it to `output` if that is given."""
+        if output is not None:
+            check_output(output, force)
+        track, key, monitor = read_audio(audio, excerpt=True), as_key(key), Monitor(progress, cancel)
+        modes: tuple[Mode, ...] = "fragile", "waveform", "robust"
+        for mode in modes[track.depth == "lossy" :]:
+            if found := self._read(track, mode, key, monitor):
+                result = RevealResult.of(found, mode, self.provider)
+                return result if output is None else replace(result, output=result.save(output, force))
+        raise NothingFound(f"{track.name}: nothing found, or a different key")
+
+    def follow(self, stream: Source, *, key: KeyInput = None, cancel: Event | None = None) -> Iterator["Update"]:
+        """Read a stream that may never end, and yield each robust payload again whenever it sharpens."""
+        from stegoctl.stego.follow import follow
+
+        return follow(stream, as_key(key), self.provider, Monitor(None, cancel))
+
+    def capacity(self, audio: AudioInput, *, snr: float | None = None, progress: OnProgress | None = None, cancel: Event | None = None) -> Capacity:
+        """What each mode can hold in `audio`, at `snr` or at the mode's own default."""
+        from stegoctl.stego.robust import mode as robust
+
+        check_snr(snr)
+        track = read_audio(audio)
+        track = track.copy("s16") if track.depth == "lossy" else track
+
+        def room(measure: Callable[[], tuple[int, int]]) -> Room:
+            try:
+                pixels, size = measure()
+            except CapacityError as error:
+                return Room(0, 0, 0, str(error))
+            size = min(max(size - FILE_OVERHEAD, 0), MAX_FILE)
+            return Room(pixels, size, round(8 * size / track.seconds))
+
+        rooms = room(lambda: fragile.capacity(track, snr)), room(lambda: robust.capacity(track, PUBLIC, snr, Monitor(progress, cancel)))
+        if rooms[0].reason and rooms[1].reason:
+            raise CapacityError(rooms[0].reason)
+        return Capacity(track.seconds, track.rate, track.channels, *rooms)

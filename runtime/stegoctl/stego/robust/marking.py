@@ -1,0 +1,67 @@
+"""Moving a spectrogram's projections towards their lattices: dither modulation."""
+
+import numpy as np
+import scipy.fft
+
+from stegoctl.stego.robust import transform
+from stegoctl.stego.robust.layout import BEACON_DB, COMPENSATION, FRAMES, STEPS, TILE, Layout
+from stegoctl.stego.robust.transform import HOP
+
+PASSES = 3
+MARGIN = 4  # Frames on each side of whole tiles that their envelope depends on.
+INNER = slice(MARGIN, -MARGIN)
+GATE_BLOCK = 256
+SYMBOL_STEPS = np.tile(STEPS, FRAMES)
+
+
+def span(first: int, count: int) -> tuple[int, int]:
+    """The samples under `count` tiles from tile `first`, with margins. Frame 0 is centred on sample HOP."""
+    return first * TILE - MARGIN * HOP, (first + count) * TILE + (MARGIN + 1) * HOP
+
+
+def analyse(signal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cosines, sines and their envelope, which does not depend on phase."""
+    cosines, sines = transform.cosines(signal), transform.sines(signal)
+    return cosines, sines, transform.envelope((cosines * cosines + sines * sines) / 2)
+
+
+def _beacon(layout: Layout, frames: int) -> np.ndarray:
+    wave = scipy.fft.irfft(layout.beacon_spectrum, TILE, norm="ortho")
+    return np.roll(transform.cosines(np.r_[wave, wave[:HOP]]), MARGIN, 0)[np.arange(frames) % FRAMES]
+
+
+def mark(streams: np.ndarray, targets: np.ndarray, layout: Layout, gain: float) -> np.ndarray:
+    """What to add to (streams, samples) that cover a `span`, to carry (streams, tiles, symbols) `targets`.
+
+    A target is a place in the lattice's cycle, from 0 to 1, or NaN to leave the symbol alone.
+    """
+    cosines, sines, envelope = analyse(streams)
+    steps, unused = SYMBOL_STEPS * np.float32(gain), np.isnan(targets)
+    targets, change = np.nan_to_num(targets), np.zeros_like(cosines)
+    beacon = _beacon(layout, cosines.shape[1])[INNER] * np.float32(gain * 10 ** (BEACON_DB / 20))
+    for done in range(PASSES):
+        if done:  # The receiver will see the marked audio's envelope, not the cover's.
+            marked, turned = cosines + change, sines + transform.sines(transform.synthesise(change))
+            envelope = transform.envelope((marked * marked + turned * turned) / 2)
+        scale = envelope[:, INNER]
+        plain = cosines[:, INNER] / scale
+        plain[0] += beacon
+        miss = targets - layout.project(plain) / steps
+        moves = layout.spread(np.where(unused, 0, (miss - np.rint(miss)) * (steps * np.float32(COMPENSATION))))
+        moves[0] += beacon
+        change[:, INNER] = moves * scale
+    return transform.synthesise(change)
+
+
+def gated(change: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """A frame is 46 ms long, and would smear its mark into a pause beside a sound. Both are (channels, samples)."""
+
+    def power(signal: np.ndarray) -> np.ndarray:
+        blocks = signal.reshape(len(signal), -1, GATE_BLOCK)
+        return np.einsum("cbi,cbi->cb", blocks, blocks)
+
+    gains = np.sqrt(np.minimum(0.25 * power(cover) / (power(change) + 1e-20), 1))
+    padded = np.pad(gains, ((0, 0), (1, 1)), "edge")
+    edges = np.minimum(padded[:, :-1], padded[:, 1:])[..., None]
+    ramp = np.linspace(0, 1, GATE_BLOCK, dtype=np.float32)
+    return change * (edges[:, :-1] + (edges[:, 1:] - edges[:, :-1]) * ramp).reshape(change.shape)

@@ -1,0 +1,101 @@
+"""Robust mode as a whole: hiding, searching a file, and wiping an earlier payload."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from stegoctl.encoding import Encoding
+from stegoctl.errors import TooDamaged
+from stegoctl.progress import Monitor
+from stegoctl.stego import avif
+from stegoctl.stego.contents import File, Found, Kind, Placed
+from stegoctl.stego.keys import Key
+from stegoctl.stego.robust import marking, transform
+from stegoctl.stego.robust.layout import gain, layout_for
+from stegoctl.stego.robust.receiver import STRETCH, Payload, Receiver, Sighting
+from stegoctl.stego.robust.sender import DEFAULT_SNR, Sender, add_at_own_rate, split_streams
+from stegoctl.stego.robust.transform import RATE
+from stegoctl.track import Track
+
+SHORTEST = 2.0  # Seconds. In less, not even a header can be read.
+SURVIVES = "MP3 and other codecs at 128k, volume changes, resampling, a mono downmix"
+
+
+def capacity(track: Track, key: Key, snr: float | None, monitor: Monitor) -> tuple[int, int]:
+    """Pixels and bytes."""
+    sender = Sender(track, layout_for(key), snr or DEFAULT_SNR, monitor)
+    held = sender.rehearse(Encoding())
+    pixels = min(sum(sender.budgets(Kind.AVIF, held)) * avif.PIXELS_PER_BYTE, avif.MAX_LAYERED_PIXELS)
+    return pixels, int(sender.budgets(Kind.FILE, held)[0] * 0.97)  # A rehearsal varies a little with the key.
+
+
+def hide(track: Track, secret: Image.Image | File, key: Key, snr: float, output: Encoding, threads: int, monitor: Monitor) -> Placed:
+    sender = Sender(track, layout_for(key), snr, monitor)
+    budgets = sender.budgets(Kind.FILE if isinstance(secret, File) else Kind.AVIF, sender.rehearse(output))
+    if isinstance(secret, File):
+        if len(data := secret.pack()) > budgets[0]:
+            raise secret.too_large(budgets[0])
+        sender.send(Kind.FILE, [data])
+        return Placed(secret, SURVIVES + " and small cuts")
+    monitor("compressing", 0, 1)
+    picture, layers = avif.to_layers(secret, budgets, threads)
+    sender.send(Kind.AVIF, layers)
+    return Placed(picture, SURVIVES + " and cuts; more damage gives a coarser picture")
+
+
+def found_in(payload: Payload) -> Found:
+    if payload.header.kind == Kind.FILE:
+        return Found(File.unpack(payload.layers[0]), "exact", True)
+    return Found(avif.from_layers(payload.layers), "avif", payload.complete, f"{len(payload.layers)} of {payload.total} layers")
+
+
+def _stretches(track: Track, most: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
+    """Stretches of equal length that cover the track, or `most` of them, each at 44.1 kHz with its start."""
+    count = max(round(track.seconds * RATE / STRETCH + 0.3), 1)
+    for index in np.linspace(0, count - 1, min(count, most or count)).astype(int).tolist():
+        start, stop = (track.frames * edge // count for edge in (index, index + 1))
+        margin = track.rate if index + 1 < count else 0  # So that the tile on the border is whole in one of them.
+        yield start, replace(track, depth="f32").holding(track.read(start, stop + margin)).resampled(RATE).read()
+
+
+def sightings(track: Track, key: Key, monitor: Monitor, most: int | None = None) -> Iterator[tuple[int, np.ndarray, Sighting]]:
+    if track.seconds < SHORTEST:
+        return
+    receiver = Receiver(layout_for(key))
+    for start, samples in _stretches(track, most):
+        monitor("searching", start, track.frames)
+        for sighting in receiver.sight(samples):
+            yield start, samples, sighting
+
+
+def reveal(track: Track, key: Key, monitor: Monitor) -> Found | None:
+    """The first payload that can be read, with as many layers as the whole track gives."""
+    seen, first = False, None
+    for _, _, sighting in sightings(track, key, monitor):
+        seen = True
+        if sighting.payload and sighting.reading and first in (None, sighting.payload):
+            sighting.payload.add(sighting.reading)
+            first = sighting.payload if sighting.payload.layers else None
+            if sighting.payload.complete:
+                break
+    if seen and not first:
+        raise TooDamaged("found a payload, but it is too damaged, or too little of it is here, to read")
+    return found_in(first) if first else None
+
+
+def erase(track: Track, key: Key, monitor: Monitor) -> None:
+    """Drown the header, which holds the nonce. Its symbols are few, so this is much fainter than a mark."""
+    layout, rng = layout_for(key), np.random.default_rng()
+    for start, samples, sighting in sightings(track, key, monitor):
+        if not (reading := sighting.reading):
+            continue
+        low, high = (edge + reading.start for edge in marking.span(0, len(reading.tiles)))
+        stream = np.pad(split_streams(samples, sighting.swapped)[0], (-low, max(high - len(samples), 0)))[: high - low]
+        moves = np.zeros(reading.cycles.shape[1:], np.float32)
+        moves[:, layout.header] = rng.uniform(-0.5, 0.5, moves[:, layout.header].shape)
+        change = np.pad(layout.spread(moves * marking.SYMBOL_STEPS * gain(reading.strength)), ((marking.MARGIN,) * 2, (0, 0)))
+        sound = marking.gated(transform.synthesise(change * marking.analyse(stream)[2])[None], stream[None])[0, -low:]
+        mix = [1, -1] if sighting.swapped else [1] * track.channels
+        add_at_own_rate(track, replace(track, rate=RATE, depth="f32").holding(np.outer(sound, mix)), start)

@@ -1,0 +1,161 @@
+"""Marking a whole track, after a rehearsal through a real codec has shown how much it can carry."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from stegoctl.decoding import read_audio
+from stegoctl.encoding import Encoding, encode
+from stegoctl.errors import CapacityError
+from stegoctl.metrics import decibels
+from stegoctl.progress import Monitor
+from stegoctl.stego.contents import Kind
+from stegoctl.stego.keys import PUBLIC, TAG, fresh_nonce
+from stegoctl.stego.robust import frame, marking, transform
+from stegoctl.stego.robust.demodulation import Symbols, agreement
+from stegoctl.stego.robust.frame import MAX_LAYER, Header, Lane
+from stegoctl.stego.robust.layout import BAND_OF, BANDS, BEACON_BINS, BEACON_DB, CYCLE, QUIETER, SECOND_BANDS, TILE, TILE_SECONDS, Layout, gain, uniform
+from stegoctl.stego.robust.transform import BINS, RATE
+from stegoctl.track import Track
+
+DEFAULT_SNR = 20.0
+REHEARSAL = Encoding("mp3", 128)
+BATCH = 48  # Tiles that are marked together.
+MIN_TILES = 6
+SONG = 40  # Tiles in 30 s: the base layer can be read from any this many.
+# The share of the rehearsal's information that each layer uses. The rest is margin for harsher codecs.
+LOADS = (0.36, 0.47, 0.47, 0.56)
+FILE_LOAD = 0.55
+
+
+def split_streams(samples: np.ndarray, swapped: bool) -> np.ndarray:
+    """(frames, channels) as the mean of the channels and, for stereo, half their difference."""
+    channels = samples.shape[1]
+    rows = np.array([[0.5, 0.5], [0.5, -0.5]] if channels == 2 else [[1 / channels] * channels], np.float32)
+    return rows[:: -1 if swapped else 1] @ samples.T.astype(np.float32, copy=False)
+
+
+def add_at_own_rate(track: Track, change: Track, position: int = 0) -> None:
+    for chunk in change.resampled(track.rate).chunks():
+        track.add(position, chunk)
+        position += len(chunk)
+
+
+class Sender:
+    def __init__(self, cover: Track, layout: Layout, snr: float, monitor: Monitor) -> None:
+        self.cover, self.layout, self.monitor = cover, layout, monitor
+        self.work = cover.resampled(RATE)
+        self.tiles = math.ceil(self.work.frames / TILE)
+        self._top = min(BINS, int(0.94 * cover.rate / RATE * transform.HOP))
+        products, power, self._live = self._survey()
+        if not len(self._live):
+            raise CapacityError(f"{cover.name} is silent, so there is no sound to hide anything in")
+        if len(self._live) < MIN_TILES:
+            raise CapacityError(f"{cover.name} is too short: robust mode needs {MIN_TILES * TILE_SECONDS:.1f} s of sound or more")
+        # Opposite channels cancel in their mean, so there the difference is the first stream.
+        sums = power.sum(1)
+        self.swapped = bool(len(sums) == 2 and sums[1] > 4 * sums[0])
+        levels, power = np.sqrt(products), power[:: -1 if self.swapped else 1]
+        if len(sums) == 2 and sums.min() > 1e-4 * sums.max() and levels.min() > 0.2 * levels.max():
+            self._mix = np.array([[1, 1], [1, -1]], np.float32)[:: -1 if self.swapped else 1]
+        else:  # One stream, which each channel carries in proportion to its level.
+            self._mix = (levels / levels.mean() * ([1, -1] if self.swapped else 1))[None].astype(np.float32)
+        self.strength = self._strength(products.sum(), power, snr)
+
+    def _batches(self) -> list[tuple[int, int]]:
+        return [(first, min(BATCH, self.tiles - first)) for first in range(0, self.tiles, BATCH)]
+
+    def _survey(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each channel's energy, each stream's energy in each bin, and the tiles that are not silent."""
+        products, power, loudness = 0, 0, []
+        for first, count in self._batches():
+            self.monitor("measuring", first, self.tiles)
+            samples = self.work.read(first * TILE, (first + count) * TILE + transform.HOP)
+            squares = transform.cosines(split_streams(samples, False)) ** 2
+            products += np.einsum("ij,ij->j", samples, samples, dtype=np.float64)
+            power += (transform.envelope(squares) ** 2).sum(1, dtype=np.float64)
+            loudness += squares[..., BEACON_BINS].sum((0, 2)).reshape(count, -1).mean(1).tolist()
+        return np.asarray(products), np.asarray(power), np.flatnonzero(np.array(loudness) > 180 * (3 * transform.FLOOR) ** 2)
+
+    def _strength(self, signal: float, power: np.ndarray, snr: float) -> int:
+        noise = power[0, BEACON_BINS].sum() * 10 ** (BEACON_DB / 10) * (self._mix[0] ** 2).sum()
+        for stream, mix in enumerate(self._mix):
+            for band in BANDS[: SECOND_BANDS if stream else None]:
+                noise += power[stream, band.low : band.high].sum() * 10 ** (band.decibels / 10) * (mix**2).sum()
+        loudest = decibels(signal, noise * 1.06)
+        if loudest + QUIETER[-1] < snr:
+            raise CapacityError(f"robust mode cannot be quieter than {loudest + QUIETER[-1]:.0f} dB SNR in this audio; lower --snr")
+        return next(index for index, quieter in enumerate(QUIETER) if loudest + quieter >= snr)
+
+    def _change(self, samples: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """What to add to the samples of a span."""
+        streams = split_streams(samples, self.swapped)[: len(self._mix)]
+        change = marking.mark(streams, targets[: len(streams)], self.layout, gain(self.strength))
+        return marking.gated(self._mix.T @ change, np.ascontiguousarray(samples.T, np.float32)).T
+
+    def _targets(self, tiles: np.ndarray, dither: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Every symbol as a zero."""
+        layout, numbers = self.layout, tiles % CYCLE
+        targets = np.stack([dither(int(number)) for number in numbers], 1)
+        targets[:, :, layout.pilots] = layout.pilot_dither[:, None]
+        targets[0][:, layout.index], targets[0][:, layout.header] = layout.index_dither[numbers], layout.header_dither[numbers]
+        columns = np.arange(targets.shape[2]) % len(BAND_OF)
+        targets[1][:, BAND_OF[columns] >= SECOND_BANDS] = np.nan
+        return targets
+
+    def rehearse(self, output: Encoding) -> np.ndarray:
+        """The bits that each symbol of a tile of each stream holds after MP3, and after the output's codec."""
+        count = min(16, len(self._live))
+        chosen = self._live[np.linspace(0, len(self._live) - 2, count // 2).astype(int)[:, None] + np.arange(2)].ravel()
+        low, high = marking.span(0, len(chosen))
+        excerpt = np.concatenate([self.work.read(tile * TILE, (tile + 1) * TILE) for tile in chosen])
+        excerpt = np.pad(excerpt, ((-low, high - len(excerpt)), (0, 0)))
+        targets = self._targets(np.arange(len(chosen)), lambda number: uniform(PUBLIC, number))
+        marked = excerpt + self._change(excerpt, targets)
+        if marked.shape[1] > 2:
+            marked = marked.mean(1, keepdims=True)
+        take = read_audio((marked, RATE)).resampled(min(self.cover.rate, RATE)).copy("s16").resampled(RATE)
+        results = []
+        for encoding in {REHEARSAL, output if output.lossy else REHEARSAL}:
+            heard = read_audio(encode(take, encoding)).resampled(RATE).read(0, len(marked))
+            symbols = Symbols(split_streams(heard, self.swapped)[: len(self._mix)], self.layout)
+            cycles = symbols.turned(np.float32(0), slice(None)) / np.float32(gain(self.strength))
+            evidence = symbols.trust(cycles) * np.nan_to_num(agreement(cycles - targets[: len(cycles)]))
+            results.append((1 - np.log2(1 + np.exp(-evidence))).mean(1))
+        held = min(results, key=lambda bits: bits[0].sum())
+        return np.pad(held, ((0, 2 - len(held)), (0, 0)))
+
+    def budgets(self, kind: Kind, held: np.ndarray) -> list[int]:
+        """The bytes that each layer can hold, given a rehearsal."""
+        live = min(len(self._live), CYCLE) - 0.5
+        split = live > 2 * SONG
+        lanes = frame.lanes(self.layout, kind, split)
+        heard = [min(live, SONG), live / 2 if split else live, live, live]
+        loads = zip([FILE_LOAD], [live]) if kind == Kind.FILE else zip(LOADS, heard, strict=True)
+        sizes = [held[lane.stream, lane.symbols].sum() * load * tiles / 8 for lane, (load, tiles) in zip(lanes, loads, strict=True)]
+        return [max(int(min(size, MAX_LAYER)) - TAG, 0) for size in sizes]
+
+    def send(self, kind: Kind, layers: list[bytes]) -> None:
+        """Add the layers to the cover, in place. An empty layer is left out."""
+        lengths = tuple(len(layer) + TAG if layer else 0 for layer in layers)
+        header = Header(kind, fresh_nonce(), min(self.tiles, CYCLE), lengths + (0,) * (frame.LAYERS - len(layers)))
+        own = header.own_key(self.layout)
+        sealed = [own.seal(layer, index) for index, layer in enumerate(filter(None, layers))]
+        parts = [(Lane(0, self.layout.header), frame.header_code()), *header.layers(self.layout)]
+        coded = [code.encode(data) for (_, code), data in zip(parts, [header.pack(), *sealed], strict=True)]
+        changes, dither = replace(self.work, depth="f32"), own.derive("dither")
+        for first, count in self._batches():
+            self.monitor("hiding", first, self.tiles)
+            tiles = np.arange(first, first + count)
+            targets = self._targets(tiles, lambda number: uniform(dither, number))
+            for (lane, code), bits in zip(parts, coded, strict=True):
+                targets[lane.stream][:, lane.symbols] += bits[lane.places(tiles, code)] / np.float32(2)
+            if not header.lengths[-1]:
+                targets[1] = np.nan
+            low, high = marking.span(first, count)
+            change = self._change(self.work.read(low, high), targets)[max(-low, 0) :]
+            low = max(low, 0)
+            changes.write(low, changes.read(low, high) + change)
+        add_at_own_rate(self.cover, changes)
