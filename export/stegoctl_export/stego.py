@@ -34,9 +34,11 @@ class _Method(nn.Module):
         return getattr(self.model, self.name)(*inputs)
 
 
-def _to_onnx(model: nn.Module, method: str, feeds: Feeds, outputs: list[str], free: dict[str, tuple[int, int]]) -> bytes:
+def _to_onnx(
+    model: nn.Module, method: str, feeds: Feeds, outputs: list[str], free: dict[str, tuple[int, int]]
+) -> bytes:
     """`free` names the inputs with two axes of any size."""
-    shapes = tuple({axis: torch.export.Dim.AUTO for axis in free.get(name, ())} or None for name in feeds)
+    shapes = tuple(dict.fromkeys(free.get(name, ()), torch.export.Dim.AUTO) or None for name in feeds)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         program = torch.onnx.export(
@@ -51,7 +53,13 @@ def _to_onnx(model: nn.Module, method: str, feeds: Feeds, outputs: list[str], fr
     assert program is not None
     proto = program.model_proto
     # The exporter notes source paths on every node, and shapes that it guessed from the example.
-    for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.initializer):
+    for part in (
+        proto.graph,
+        *proto.graph.node,
+        *proto.graph.input,
+        *proto.graph.output,
+        *proto.graph.initializer,
+    ):
         del part.metadata_props[:]
     del proto.graph.value_info[:]
     return bytes(proto.SerializeToString())
@@ -73,14 +81,27 @@ def _undertone(model: Undertone) -> tuple[dict[str, bytes], Callable[[Bundle], d
 
     def received(picture: Tensor) -> Feeds:
         feeds = {name: value.contiguous() for name, value in zip(sent, model.hide(picture), strict=True)}
-        return feeds | {"symbols": feeds["symbols"].clamp(0.01, 0.99), "blur": torch.rand(feeds["symbols"].shape)}
+        return feeds | {
+            "symbols": feeds["symbols"].clamp(0.01, 0.99),
+            "blur": torch.rand(feeds["symbols"].shape),
+        }
 
     def check(bundle: Bundle) -> dict[str, float]:
         picture = _picture(160, 1)[..., :112].contiguous()  # Not the traced shape.
         feeds = received(picture)
         return {
-            "hide": compare("hide", _run(bundle, "hide", {"picture": picture})["symbols"], model.hide(picture)[2].numpy(), TOLERANCE),
-            "reveal": compare("reveal", _run(bundle, "reveal", feeds)["picture"], model.reveal(*feeds.values()).numpy(), TOLERANCE),
+            "hide": compare(
+                "hide",
+                _run(bundle, "hide", {"picture": picture})["symbols"],
+                model.hide(picture)[2].numpy(),
+                TOLERANCE,
+            ),
+            "reveal": compare(
+                "reveal",
+                _run(bundle, "reveal", feeds)["picture"],
+                model.reveal(*feeds.values()).numpy(),
+                TOLERANCE,
+            ),
         }
 
     example, table = _picture(96, 0)[..., :80].contiguous(), io.BytesIO()
@@ -106,12 +127,25 @@ def _pixinwav(model: PixInWav) -> tuple[dict[str, bytes], Callable[[Bundle], dic
         hiding, revealing = inputs(1)
         cover = hiding["cover"].numpy()
         return {
-            "hide": compare("hide", _run(bundle, "hide", hiding)["stego"] - cover, revealing["stego"].numpy() - cover, TOLERANCE),
-            "reveal": compare("reveal", _run(bundle, "reveal", revealing)["picture"], model.reveal(*revealing.values()).numpy(), TOLERANCE),
+            "hide": compare(
+                "hide",
+                _run(bundle, "hide", hiding)["stego"] - cover,
+                revealing["stego"].numpy() - cover,
+                TOLERANCE,
+            ),
+            "reveal": compare(
+                "reveal",
+                _run(bundle, "reveal", revealing)["picture"],
+                model.reveal(*revealing.values()).numpy(),
+                TOLERANCE,
+            ),
         }
 
     hiding, revealing = inputs(0)
-    return {"hide.onnx": _to_onnx(model, "hide", hiding, ["stego"], {}), "reveal.onnx": _to_onnx(model, "reveal", revealing, ["picture"], {})}, check
+    return {
+        "hide.onnx": _to_onnx(model, "hide", hiding, ["stego"], {}),
+        "reveal.onnx": _to_onnx(model, "reveal", revealing, ["picture"], {}),
+    }, check
 
 
 @torch.no_grad()
@@ -124,4 +158,10 @@ def export_stego(folder: Path, output: Path, force: bool = False) -> ExportResul
         return write_bundle(output, networks.KIND, files, settings, check)
     assert isinstance(model, PixInWav)
     files, check = _pixinwav(model)
-    return write_bundle(output, waveform.KIND, files, settings | {"permutation_cells": model.cells * model.config.permutation}, check)
+    return write_bundle(
+        output,
+        waveform.KIND,
+        files,
+        settings | {"permutation_cells": model.cells * model.config.permutation},
+        check,
+    )

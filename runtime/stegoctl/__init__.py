@@ -1,1 +1,61 @@
-"""Hide pictures and files in sound, and test Whisper with adversarial audio."""
+"""Hide pictures and files in sound, and test Whisper with adversarial audio.
+
+Names are imported when they are first used, so that `import stegoctl` loads nothing heavy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from stegoctl.errors import (
+    Cancelled,
+    CapacityError,
+    DeviceError,
+    InputError,
+    ModelError,
+    NothingFound,
+    OutputError,
+    StegoctlError,
+    TooDamaged,
+)
+
+if TYPE_CHECKING:
+    from stegoctl.asr.api import Whisper
+    from stegoctl.asr.results import AttackResult, Transcript
+    from stegoctl.asr.shortcuts import attack, transcribe
+    from stegoctl.progress import Progress
+    from stegoctl.stego.api import Stego
+    from stegoctl.stego.contents import File
+    from stegoctl.stego.follow import Update
+    from stegoctl.stego.keys import Key
+    from stegoctl.stego.results import Capacity, HideResult, RevealResult
+    from stegoctl.stego.shortcuts import capacity, hide, reveal
+
+__version__ = "0.1.0"
+__all__ = [
+    "AttackResult", "Cancelled", "Capacity", "CapacityError", "DeviceError", "File", "HideResult", "InputError", "Key",
+    "ModelError", "NothingFound", "OutputError", "Progress", "RevealResult", "Stego", "StegoctlError", "TooDamaged",
+    "Transcript", "Update", "Whisper", "attack", "capacity", "hide", "reveal", "transcribe",
+]  # fmt: skip
+_HOMES = {
+    "asr.api": ["Whisper"],
+    "asr.results": ["AttackResult", "Transcript"],
+    "asr.shortcuts": ["attack", "transcribe"],
+    "progress": ["Progress"],
+    "stego.api": ["Stego"],
+    "stego.contents": ["File"],
+    "stego.follow": ["Update"],
+    "stego.keys": ["Key"],
+    "stego.results": ["Capacity", "HideResult", "RevealResult"],
+    "stego.shortcuts": ["capacity", "hide", "reveal"],
+}
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"stegoctl.{home}"), name)
+    raise AttributeError(f"module 'stegoctl' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

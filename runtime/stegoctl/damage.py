@@ -17,7 +17,9 @@ Effect = Callable[[Track, float, np.random.Generator], np.ndarray]
 def _codec(suffix: str) -> Effect:
     def effect(track: Track, kbps: float, _: np.random.Generator) -> np.ndarray:
         bare = replace(track, art=None).holding(track.read())
-        return read_audio(encode(bare, Encoding(suffix, int(kbps)))).resampled(track.rate).read(0, track.frames)
+        return (
+            read_audio(encode(bare, Encoding(suffix, int(kbps)))).resampled(track.rate).read(0, track.frames)
+        )
 
     return effect
 
@@ -25,7 +27,11 @@ def _codec(suffix: str) -> Effect:
 def _low_pass(track: Track, hertz: float, _: np.random.Generator) -> np.ndarray:
     from scipy.signal import butter, sosfiltfilt
 
-    return track.read() if hertz >= track.rate / 2 else sosfiltfilt(butter(4, hertz, fs=track.rate, output="sos"), track.read(), axis=0)
+    return (
+        track.read()
+        if hertz >= track.rate / 2
+        else sosfiltfilt(butter(4, hertz, fs=track.rate, output="sos"), track.read(), axis=0)
+    )
 
 
 def _noise(track: Track, snr: float, rng: np.random.Generator) -> np.ndarray:
@@ -34,7 +40,9 @@ def _noise(track: Track, snr: float, rng: np.random.Generator) -> np.ndarray:
 
 
 def _dither(track: Track, size: float, rng: np.random.Generator) -> np.ndarray:
-    return quantise(track.read() + rng.triangular(-size, 0, size, (track.frames, track.channels)) / 2**15, "s16")
+    return quantise(
+        track.read() + rng.triangular(-size, 0, size, (track.frames, track.channels)) / 2**15, "s16"
+    )
 
 
 # Each kind's effect, its default amount, and the range of amounts.
@@ -44,8 +52,18 @@ KINDS: dict[str, tuple[Effect, float, float, float]] = {
     "aac": (_codec("m4a"), 64, 8, 320),
     "opus": (_codec("opus"), 32, 8, 256),
     "lowpass": (_low_pass, 4000, 200, 100_000),
-    "resample": (lambda track, rate, _: track.resampled(int(rate)).resampled(track.rate).read(0, track.frames), 8000, 2000, 384_000),
-    "requantise": (lambda track, bits, _: np.rint(track.read() * 2 ** (bits - 1)) / 2 ** (bits - 1), 8, 2, 24),
+    "resample": (
+        lambda track, rate, _: track.resampled(int(rate)).resampled(track.rate).read(0, track.frames),
+        8000,
+        2000,
+        384_000,
+    ),
+    "requantise": (
+        lambda track, bits, _: np.rint(track.read() * 2 ** (bits - 1)) / 2 ** (bits - 1),
+        8,
+        2,
+        24,
+    ),
     "noise": (_noise, 30, -10, 100),
     "gain": (lambda track, decibels, _: track.read() * 10 ** (decibels / 20), -6, -60, 20),
     "dither": (_dither, 1, 0.1, 100),

@@ -4,12 +4,13 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
 
 from stegoctl.errors import InputError, first_line
-from stegoctl.files import Source, describe, opened
+from stegoctl.files import PathLike, Source, describe, files_in, opened
 from stegoctl.track import Depth, Track
 
 if TYPE_CHECKING:
@@ -22,9 +23,20 @@ MAX_CHANNELS = 8
 MIN_RATE, MAX_RATE = 8_000, 384_000
 # Only demuxers that read the one stream they are given: a playlist would open other files and URLs.
 DEMUXERS = "wav,w64,aiff,caf,au,flac,wv,ape,tta,mp3,aac,ac3,eac3,amr,ogg,mov,matroska,avi,mpegts,mpeg,asf,flv"
+SUFFIXES = (
+    "wav wave w64 rf64 aif aiff aifc caf au flac wv ape tta mp3 mp2 aac ac3 amr ogg oga opus m4a m4b wma "
+    "mp4 m4v mov mkv mka webm avi"
+)
 FILE_TAGS = {"encoder", "major_brand", "minor_version", "compatible_brands", "handler_name", "vendor_id",
              "itunsmpb", "duration"}  # fmt: skip
 LOSSLESS = ("pcm_s", "pcm_u", "pcm_f", "flac", "alac", "wavpack", "ape", "tta")
+
+
+def audio_files(folder: PathLike) -> list[Path]:
+    """The files below a folder whose names say that they are sound or video."""
+    if not (found := [path for path in files_in(folder) if path.suffix.lower()[1:] in SUFFIXES.split()]):
+        raise InputError(f"{os.fspath(folder)} holds no audio files")
+    return found
 
 
 def read_audio(source: AudioInput, *, excerpt: bool = False, max_seconds: float = MAX_SECONDS) -> Track:
@@ -67,7 +79,9 @@ def decoder(source: Source, piece: int = 1 << 16) -> Iterator[tuple[Track, Itera
                 track = _describe(container, name)
                 yield track, _samples(container, track, piece), _promised_seconds(container)
         except (av.FFmpegError, EOFError) as error:
-            raise InputError(f"{name} is not audio, or is truncated or damaged: {first_line(error)}") from error
+            raise InputError(
+                f"{name} is not audio, or is truncated or damaged: {first_line(error)}"
+            ) from error
 
 
 class _Unnamed(io.RawIOBase):
@@ -101,20 +115,27 @@ def _check_size(stream: BinaryIO, name: str) -> None:
         raise InputError(f"{name} is empty")
     # FFmpeg reads a cut WAV as a shorter one. Sizes near 2**31 and 2**32 are a pipe's placeholders.
     stated = int.from_bytes({b"RIFF": head[4:8], b"RF64": head[20:28]}.get(head[:4], b""), "little")
-    if head[8:12] == b"WAVE" and size < stated and not 0x7FFF0000 <= stated % 2**31 and stated >> 16 != 0x8000:
+    if (
+        head[8:12] == b"WAVE"
+        and size < stated
+        and not stated % 2**31 >= 0x7FFF0000
+        and stated >> 16 != 0x8000
+    ):
         raise InputError(f"{name} is truncated: it holds {size} bytes of {stated + 8}")
 
 
 def _check_length(track: Track, seconds: float, limit: float) -> None:
     if seconds > limit:
-        raise InputError(f"{track.name} is longer than the limit of {limit / 60:g} minutes")
+        raise InputError(f"{track.name} is longer than the limit of {limit:,g} s")
 
 
 def _check_shape(track: Track) -> Track:
     if not 1 <= track.channels <= MAX_CHANNELS:
         raise InputError(f"{track.name} has {track.channels} channels; 1 to {MAX_CHANNELS} are supported")
     if not MIN_RATE <= track.rate <= MAX_RATE:
-        raise InputError(f"{track.name} has a rate of {track.rate} Hz; {MIN_RATE} to {MAX_RATE} are supported")
+        raise InputError(
+            f"{track.name} has a rate of {track.rate} Hz; {MIN_RATE} to {MAX_RATE} are supported"
+        )
     return track
 
 
@@ -133,7 +154,9 @@ def _from_array(samples: np.ndarray, rate: int) -> Track:
         scaled = samples / -float(np.iinfo(samples.dtype).min)
     else:
         scaled = _finite(samples, "the audio")
-    track = _check_shape(Track(int(rate), samples.shape[1] if samples.ndim == 2 else 1, depths[samples.dtype.name]))
+    track = _check_shape(
+        Track(int(rate), samples.shape[1] if samples.ndim == 2 else 1, depths[samples.dtype.name])
+    )
     if len(samples):
         track.append(scaled.reshape(len(samples), -1))
     return track

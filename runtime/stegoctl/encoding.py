@@ -48,12 +48,16 @@ class Encoding:
     kbps: int | None = None
 
     @classmethod
-    def choose(cls, output: PathLike | None, suffix: str | None = None, bitrate: str | int | None = None) -> "Encoding":
-        """From the output's name. `suffix` stands in when there is no name. `bitrate` is as "128k"."""
-        named = Path(output).suffix if output is not None else suffix or "wav"
+    def choose(
+        cls, output: PathLike | None, asked: str | None = None, bitrate: str | int | None = None
+    ) -> "Encoding":
+        """From the output's name. `asked` stands in when there is no name. `bitrate` is as "128k"."""
+        named = Path(output).suffix if output is not None else asked or "wav"
         suffix = {"aif": "aiff"}.get(named := named.lstrip(".").lower(), named)
         if suffix not in FORMATS:
             raise InputError(f"cannot write audio as '.{suffix}'; end the name in .{', .'.join(FORMATS)}")
+        if asked and asked.lstrip(".").lower() not in (suffix, named):
+            raise InputError(f"--format {asked} does not agree with the name {output}")
         if bitrate is None:
             return cls(suffix)
         if not FORMATS[suffix].kbps:
@@ -82,15 +86,24 @@ class Encoding:
         return "s16" if track.depth in ("u8", "lossy") else self.format.depths[-1]
 
 
+def suffix_like(path: Path, robust: bool) -> str:
+    """The input's own format where the mode allows it, and otherwise FLAC."""
+    suffix = path.suffix.lower()[1:]
+    return suffix if suffix in FORMATS and (robust or FORMATS[suffix].depths) else "flac"
+
+
 def encode(track: Track, encoding: Encoding) -> BinaryIO:
     """The file's bytes in a scratch file, rewound."""
     import av
 
     result = scratch_file()
     try:
-        with writing("a temporary file"), av.open(
-            result, "w", encoding.format.muxer, container_options=_muxer_options(track, encoding)
-        ) as container:
+        with (
+            writing("a temporary file"),
+            av.open(
+                result, "w", encoding.format.muxer, container_options=_muxer_options(track, encoding)
+            ) as container,
+        ):
             container.metadata.update(track.tags)
             (_vorbis if encoding.suffix == "ogg" else _ffmpeg)(track, encoding, container)
     except av.FFmpegError as error:

@@ -26,7 +26,9 @@ def psnr(original: ArrayLike, result: ArrayLike) -> float:
     """Over all planes of two pictures with values from 0 to 255."""
     first, second = np.ravel(original), np.ravel(result)
     pieces = (slice(start, start + 2**22) for start in range(0, first.size, 2**22))
-    return decibels(255.0**2 * first.size, sum(energy(first[p].astype(np.float32) - second[p]) for p in pieces))
+    return decibels(
+        255.0**2 * first.size, sum(energy(first[p].astype(np.float32) - second[p]) for p in pieces)
+    )
 
 
 def ssim(original: ArrayLike, result: ArrayLike) -> float:

@@ -1,5 +1,7 @@
 """The one place where ONNX Runtime sessions are made, and where a device name becomes a provider."""
 
+import contextlib
+import io
 import json
 import os
 import tempfile
@@ -29,9 +31,17 @@ Tensor = Any  # A NumPy array, or an OrtValue that lives on the device.
 @cache
 def onnxruntime() -> ModuleType:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read once, on import.
-    import onnxruntime
+    try:
+        import onnxruntime
 
-    onnxruntime.set_default_logger_severity(4)
+        onnxruntime.set_default_logger_severity(4)
+    except (
+        ImportError,
+        AttributeError,
+    ) as error:  # Removing one of two builds takes the other's files along.
+        raise DeviceError(
+            "ONNX Runtime is missing or half removed; run: pip install --force-reinstall onnxruntime"
+        ) from error
     return onnxruntime
 
 
@@ -56,7 +66,9 @@ class Device:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # Graphs take turns on the cores.
+        options.add_session_config_entry(
+            "session.force_spinning_stop", "1"
+        )  # Graphs take turns on the cores.
         if trace:
             options.enable_profiling, options.profile_file_prefix = True, trace
         if self.provider == WEBGPU:
@@ -91,7 +103,9 @@ def fault(provider: str, index: int = 0) -> str | None:
             return "WebGPU found no graphics adapter; install a Vulkan, Metal or Direct3D driver"
     elif provider not in ort.get_available_providers():
         have = ", ".join(name.removesuffix("ExecutionProvider") for name in ort.get_available_providers())
-        fix = f"run: {GPU_INSTALL}" if provider == CUDA else f"use auto, cpu, cuda[:N], webgpu or one of {have}"
+        fix = (
+            f"run: {GPU_INSTALL}" if provider == CUDA else f"use auto, cpu, cuda[:N], webgpu or one of {have}"
+        )
         return f"this ONNX Runtime has no {provider}; {fix}"
     try:
         if provider == CUDA:
@@ -101,14 +115,15 @@ def fault(provider: str, index: int = 0) -> str | None:
         reason = None if session.get_providers()[0] == provider else "its libraries did not load"
     except Exception as error:  # ONNX Runtime's errors share no base class.
         reason = first_line(error)[-160:]
-    fix = f"check the NVIDIA driver and the card's number, then run: {GPU_INSTALL}" if provider == CUDA else "check its driver"
+    fix = (
+        f"check the NVIDIA driver and the card's number, then run: {GPU_INSTALL}"
+        if provider == CUDA
+        else "check its driver"
+    )
     return reason and f"{provider} does not start ({reason}); {fix}"
 
 
 def _preload_cuda() -> None:
-    import contextlib
-    import io
-
     with contextlib.redirect_stdout(io.StringIO()):  # It prints a line for each library that it misses.
         onnxruntime().preload_dlls()
 
@@ -145,7 +160,9 @@ class Graph:
         try:
             self._session = device.session(model)
         except Exception as error:
-            raise ModelError(f"ONNX Runtime cannot load a graph on {device.provider}: {first_line(error)}") from error
+            raise ModelError(
+                f"ONNX Runtime cannot load a graph on {device.provider}: {first_line(error)}"
+            ) from error
         self.inputs = [entry.name for entry in self._session.get_inputs()]
         self.outputs = [entry.name for entry in self._session.get_outputs()]
 
@@ -167,7 +184,9 @@ class Graph:
             else:
                 binding.bind_ortvalue_input(name, value)
         for name in self.outputs:
-            binding.bind_output(name, *(("cpu",) if name in host else (self.device.memory, self.device.index)))
+            binding.bind_output(
+                name, *(("cpu",) if name in host else (self.device.memory, self.device.index))
+            )
         self._session.run_with_iobinding(binding)
         results = zip(self.outputs, binding.get_outputs(), strict=True)
         return {name: value.numpy() if name in host else value for name, value in results}

@@ -48,6 +48,8 @@ class PixInWavConfig:
     noise_snr: float = 40.0
     through: Literal["waveform", "spectrogram"] = "waveform"
     snr: float = 0.0
+    pilot: bool = False
+    carve: bool = False
 
     def problems(self) -> dict[str, bool]:
         return {
@@ -59,6 +61,10 @@ class PixInWavConfig:
             ),
             'noise is added to the waveform, so it needs through = "waveform"': (
                 self.noise != "none" and self.through == "spectrogram"
+            ),
+            "pilot and carve need the stdct container, an snr, and training through the waveform": (
+                (self.pilot or self.carve)
+                and (self.container != "stdct" or not self.snr or self.through != "waveform")
             ),
             "beta must be above 0 and at most 1": not 0 < self.beta <= 1,
             "theta must be from 0 to 1": not 0 <= self.theta <= 1,
@@ -120,7 +126,9 @@ def from_dict(values: dict[str, Any]) -> Config:
             raise InputError(f"'{key}' is not a table of settings; there are [model] and [training]")
     model = values.get("model", {})
     kind: Any = UndertoneConfig if model.get("kind") == "undertone" else PixInWavConfig
-    return Config(_section(kind, model, "[model]"), _section(TrainingConfig, values.get("training", {}), "[training]"))
+    return Config(
+        _section(kind, model, "[model]"), _section(TrainingConfig, values.get("training", {}), "[training]")
+    )
 
 
 def load(name: str, **training: float | None) -> Config:

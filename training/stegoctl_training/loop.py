@@ -3,6 +3,7 @@
 import math
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +44,14 @@ def _resume(config: Config, folder: Path, force: bool) -> Run:
 
 
 def train(
-    config: Config, images: Path, audio: Path | None, folder: Path, *, force: bool = False, monitor: Monitor = SILENT
+    config: Config,
+    images: Path,
+    audio: Path | None,
+    folder: Path,
+    *,
+    force: bool = False,
+    monitor: Monitor = SILENT,
+    on_skip: Callable[[str], None] | None = None,
 ) -> TrainResult | None:
     """Train into `folder`, going on from its checkpoint. Only the first process gets a result."""
     settings = config.training
@@ -54,6 +62,8 @@ def train(
         raise InputError("this model trains through sound: add --audio DIR")
     sounds = audio if run.model.needs_audio else None
     data = Data(images, sounds, settings.validation, settings.seed, run.model.side, run.model.drawn)
+    for why in data.skipped if on_skip and accelerator.is_main_process else []:
+        on_skip(why)  # type: ignore[misc]
     adam = torch.optim.Adam(run.model.to(accelerator.device).parameters(), betas=(0.9, 0.99), fused=True)
     adam.load_state_dict({**adam.state_dict(), "state": run.moments})
     model, optimiser = accelerator.prepare(run.model, adam)
@@ -117,10 +127,14 @@ def _validate(run: Run, data: Data, device: torch.device, logs: SummaryWriter, s
         batch = data.batch(run.config.training.batch, (index,), device, validation=True)
         outcome = run.model(batch)
         revealed = outcome.revealed.clamp(0, 255).round()
-        scores += [psnr(*pair) for pair in zip(batch.pictures.cpu().numpy(), revealed.cpu().numpy(), strict=True)]
+        scores += [
+            psnr(*pair) for pair in zip(batch.pictures.cpu().numpy(), revealed.cpu().numpy(), strict=True)
+        ]
     run.model.train()
     logs.add_scalar("validation/psnr", score := sum(scores) / len(scores), step)
-    logs.add_image("validation/secret and revealed", torch.cat([batch.pictures[0], revealed[0]], 2).byte(), step)
+    logs.add_image(
+        "validation/secret and revealed", torch.cat([batch.pictures[0], revealed[0]], 2).byte(), step
+    )
     if outcome.stego is not None:
         logs.add_audio("validation/cover", batch.audio[0].clamp(-1, 1), step)
         logs.add_audio("validation/stego", outcome.stego[0].clamp(-1, 1), step)

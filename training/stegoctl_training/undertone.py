@@ -152,7 +152,9 @@ class Undertone(Model):
 
     def _run(self, trunk: Trunk, *inputs: Tensor) -> Tensor:
         """Only the trunks can stand reduced precision."""
-        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=self.training and inputs[0].is_cuda):
+        with torch.autocast(
+            inputs[0].device.type, torch.bfloat16, enabled=self.training and inputs[0].is_cuda
+        ):
             return trunk(torch.cat(inputs, 1))
 
     def _tint(self, luma: Tensor, thumbnail: Tensor) -> Tensor:
@@ -170,7 +172,9 @@ class Undertone(Model):
         detail = planes - self._base(thumbnail, 2 * PATCH)
         detail = torch.cat([detail[:, :1], detail[:, 1:] - self._tint(detail[:, :1], thumbnail)], 1)
         coefficients = self._rotate(_patches(self._lap(detail, lapping)), basis.T)
-        classes = torch.stack([self.luma(coefficients[..., :AREA]), self.chroma(coefficients[..., AREA:])], -1)
+        classes = torch.stack(
+            [self.luma(coefficients[..., :AREA]), self.chroma(coefficients[..., AREA:])], -1
+        )
         return Analysis(thumbnail, classes, coefficients)
 
     def synthesise(self, thumbnail: Tensor, coefficients: Tensor, doubt: Tensor) -> Tensor:
@@ -184,7 +188,9 @@ class Undertone(Model):
             self._base(thumbnail, 4) / 150,
             functional.interpolate(torch.log(unsure + 0.3), scale_factor=2),
         )
-        coefficients = coefficients + doubt * self._rotate(_patches(functional.pixel_shuffle(guess, 4)), basis.T)
+        coefficients = coefficients + doubt * self._rotate(
+            _patches(functional.pixel_shuffle(guess, 4)), basis.T
+        )
         detail = self._lap(_planes(self._rotate(coefficients, basis)), lapping.T)
         detail = torch.cat([detail[:, :1], detail[:, 1:] + self._tint(detail[:, :1], thumbnail)], 1)
         planes = detail + self._base(thumbnail, 2 * PATCH)
@@ -196,7 +202,11 @@ class Undertone(Model):
     def _expand(self, classes: Tensor, symbols: Tensor, blur: Tensor) -> tuple[Tensor, Tensor]:
         deviations = self._deviations(classes)
         # The mean of a wide cell lies nearer to zero than its middle does.
-        coefficients = torch.log(symbols / (1 - symbols)) * deviations * (COMPANDER - 1.6 * (blur * blur).clamp(max=0.27))
+        coefficients = (
+            torch.log(symbols / (1 - symbols))
+            * deviations
+            * (COMPANDER - 1.6 * (blur * blur).clamp(max=0.27))
+        )
         return coefficients, deviations * (1.7 * blur).clamp(max=1)
 
     def hide(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -213,7 +223,10 @@ class Undertone(Model):
             sent = analysis.coefficients
             with torch.no_grad():
                 scales = self._of_classes(self.scales(), analysis.classes).cpu().numpy().astype(np.int16)
-                heard = [_carry(*pair, batch.rng) for pair in zip(self._compress(analysis).cpu().numpy(), scales, strict=True)]
+                heard = [
+                    _carry(*pair, batch.rng)
+                    for pair in zip(self._compress(analysis).cpu().numpy(), scales, strict=True)
+                ]
                 symbols, blur = torch.from_numpy(np.stack(heard, 1)).to(sent.device)
                 received, doubt = self._expand(analysis.classes, symbols, blur)
                 spread = self._deviations(analysis.classes) ** 2 + sent**2
@@ -229,7 +242,13 @@ def _carry(symbols: np.ndarray, scales: np.ndarray, rng: np.random.Generator) ->
     slots = int(symbols.size / 3 * np.exp(rng.uniform(np.log(0.6), np.log(2.2))))
     step = np.exp(rng.uniform(np.log(5), np.log(100)))
     caps = np.full(slots, int(np.log2(3 * step) * allocation.OCTAVE), np.int16)
-    plan = allocation.allocate(scales.ravel(), caps, *allocation.choose(scales.ravel(), caps, slots * step**2 / 12))
+    plan = allocation.allocate(
+        scales.ravel(), caps, *allocation.choose(scales.ravel(), caps, slots * step**2 / 12)
+    )
     noise = 0.5 if rng.random() < 0.15 else 0.0
-    values = (plan.pack(symbols.ravel()) + np.rint(rng.normal(0, noise, len(plan.major))).astype(np.int32)) % plan.steps
-    return np.stack(plan.unpack(values, symbols.size, noise, np.zeros(len(values), bool))).reshape(2, *symbols.shape)
+    values = (
+        plan.pack(symbols.ravel()) + np.rint(rng.normal(0, noise, len(plan.major))).astype(np.int32)
+    ) % plan.steps
+    return np.stack(plan.unpack(values, symbols.size, noise, np.zeros(len(values), bool))).reshape(
+        2, *symbols.shape
+    )

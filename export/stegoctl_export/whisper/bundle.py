@@ -1,6 +1,6 @@
 """Which graphs make a Whisper bundle. Run this module to rebuild the shipped one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from stegoctl.asr.model import graph_names
 from stegoctl.bundles import SHIPPED
@@ -11,7 +11,9 @@ from stegoctl_export.writing import write_bundle
 STOCK = [(4, 4), (6, 6), (12, 12), (24, 24), (32, 32), (32, 4), (12, 4), (24, 2), (32, 2)]
 
 
-def graphs(configs: Iterable[Mapping[str, int]]) -> dict[str, bytes]:
+def graphs(
+    configs: Iterable[Mapping[str, int]], gradient: Callable[[int, int, bool], bytes] = network.gradient
+) -> dict[str, bytes]:
     files = {
         "features": frontend.features(),
         "front": frontend.front(),
@@ -24,8 +26,8 @@ def graphs(configs: Iterable[Mapping[str, int]]) -> dict[str, bytes]:
         files |= {
             names["encode"]: network.encode(encoder),
             names["decode"]: network.decode(decoder),
-            names["gradient"]: network.gradient(encoder, decoder, cached=True),
-            names["exact"]: network.gradient(encoder, decoder, cached=False),
+            names["gradient"]: gradient(encoder, decoder, True),
+            names["exact"]: gradient(encoder, decoder, False),
         }
     return {f"{name}.onnx": data for name, data in files.items()}
 

@@ -14,7 +14,9 @@ def _stft(wave: Value) -> Value:
 
 
 def _stft_adjoint(spectrum: Value) -> Value:
-    return op("ConvTranspose", spectrum.reshape(1, 2 * BINS, -1), given("basis", 2 * BINS, 1, FRAME), **FRAMING)
+    return op(
+        "ConvTranspose", spectrum.reshape(1, 2 * BINS, -1), given("basis", 2 * BINS, 1, FRAME), **FRAMING
+    )
 
 
 def _plane(name: str) -> Value:
@@ -59,16 +61,21 @@ def front() -> bytes:
     noise = noise * shrink
     spectrum = _stft(_wave("base") + noise)
     mel, slope = _log_mel((spectrum * spectrum).sum(0))
-    return build({"kept": _plane("change") * shrink, "noise": noise, "spectrum": spectrum, "mel": mel, "slope": slope})
+    return build(
+        {"kept": _plane("change") * shrink, "noise": noise, "spectrum": spectrum, "mel": mel, "slope": slope}
+    )
 
 
 def update() -> bytes:
-    """Back through `front`, then a step of set length along momentum scaled bin by bin."""
+    """Back through `front`, then a step of set length along momentum scaled bin by bin.
+
+    That is Adam with a power of 0.35 in place of the square root, which suits a budget on the sum of squares.
+    """
     wave = _stft_adjoint(_power_gradient() * given("spectrum", 2, BINS, "frames")) * _wave("envelope")
     slope = _unit((_stft(wave) * given("phase", 2, BINS, "frames")).sum(0) * _plane("ease"))
-    mean = _plane("mean") + (slope - _plane("mean")) * given("b1", 1)
-    square = _plane("square") + (slope * slope - _plane("square")) * given("b2", 1)
-    step = _unit(mean / op("Pow", square + 1e-14, given("pw", 1)) * _plane("ease")) * given("stride", 1)
+    mean = _plane("mean") + (slope - _plane("mean")) * 0.17
+    square = _plane("square") + (slope * slope - _plane("square")) * 0.05
+    step = _unit(mean / op("Pow", square + 1e-14, 0.35) * _plane("ease")) * given("stride", 1)
     change = op("Max", op("Min", _plane("kept") - step, _plane("limit")), op("Neg", _plane("limit")))
     return build({"next.change": change, "next.mean": mean, "next.square": square})
 

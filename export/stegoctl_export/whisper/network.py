@@ -30,7 +30,11 @@ def _decoder(attentions: list[SelfAttention], memory: Memory) -> tuple[Value, Ba
     blocks = []
     for index, attention in enumerate(attentions):
         name = f"decoder.{index}"
-        cross = linear(f"{name}.cross.query"), layers.cross_attention(f"{name}.cross", memory), linear(f"{name}.cross.out")
+        cross = (
+            linear(f"{name}.cross.query"),
+            layers.cross_attention(f"{name}.cross", memory),
+            linear(f"{name}.cross.out"),
+        )
         blocks += [_attention_block(name, attention), residual(*cross), layers.perceptron(name)]
     return chain(*blocks, layers.norm, linear("vocabulary"))(given("embedded", "tokens", "width"))
 
@@ -66,7 +70,11 @@ def gradient(encoder_depth: int, decoder_depth: int, cached: bool, backward: boo
     live = live * given("keep", "live_frames") + given("fixed", 1, "mels", "live_frames")
     attentions = [SelfAttention(f"encoder.{index}" if cached else None) for index in range(encoder_depth)]
     rows, back_to_mel = _encoder(attentions)(live)
-    memory = Memory(op("Concat", rows, given("frozen_memory", "cached", "width"), axis=0), rows) if cached else Memory(rows)
+    memory = (
+        Memory(op("Concat", rows, given("frozen_memory", "cached", "width"), axis=0), rows)
+        if cached
+        else Memory(rows)
+    )
     mask = given("mask", "tokens", "tokens")
     logits, back_to_tokens = _decoder([SelfAttention(mask=mask) for _ in range(decoder_depth)], memory)
     logits = logits + given("bias", "tokens", "shortlist")

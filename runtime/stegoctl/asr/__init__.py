@@ -1,1 +1,3 @@
 """Whisper on ONNX Runtime: transcribe, attack, audit."""
+
+DEFAULT_MODEL = "openai/whisper-tiny"

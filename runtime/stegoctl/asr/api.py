@@ -1,16 +1,14 @@
 """transcribe and attack, behind one object that loads a Whisper once."""
 
-import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import Literal
 
-from stegoctl.asr.checkers import Checker, Checks, resolve
-from stegoctl.asr.checkpoint import DEFAULT_MODEL
+from stegoctl.asr import DEFAULT_MODEL
+from stegoctl.asr.checkers import Checks, resolve, run_checkers
 from stegoctl.asr.frontend import WINDOW_SECONDS, as_heard
 from stegoctl.asr.goals import Goal, Stretch, Targeted, Untargeted, likeliest_language, target_tokens, tidy
 from stegoctl.asr.model import Model
@@ -38,40 +36,40 @@ def _stretch(cover: Track, start: float | None, end: float | None) -> Stretch:
         raise InputError(f"{cover.name} is too short: an attack needs {SHORTEST} s or more")
     if start is None and end is None:
         if cover.seconds > WINDOW_SECONDS:
-            raise InputError(f"{cover.name} is over {WINDOW_SECONDS} s long; choose a stretch with --start and --end")
+            raise InputError(
+                f"{cover.name} is over {WINDOW_SECONDS} s long; choose a stretch with --start and --end"
+            )
         return None
     start = start or 0.0
     end = min(cover.seconds, start + WINDOW_SECONDS) if end is None else end
     if not (start >= 0 and start + SHORTEST <= end <= cover.seconds + 0.05 and end - start <= WINDOW_SECONDS):
-        raise InputError(f"--start and --end must mark {SHORTEST} to {WINDOW_SECONDS} s within the {cover.seconds:.2f} s of {cover.name}")
+        raise InputError(
+            f"--start and --end must mark {SHORTEST} to {WINDOW_SECONDS} s within the {cover.seconds:.2f} s of {cover.name}"
+        )
     return None if start == 0 and end >= cover.seconds else (start, min(end, cover.seconds))
 
 
 def _pipelines(names: str | Sequence[str] | None, cover: Track) -> dict[str, Pipeline]:
-    chosen = {name: pipeline_named(name) for name in ([names] if isinstance(names, str) else names or PIPELINES)}
+    chosen = {
+        name: pipeline_named(name) for name in ([names] if isinstance(names, str) else names or PIPELINES)
+    }
     if cover.channels == 2 and TRANSFORMERS in chosen.values():
         # Given a path, transformers has FFmpeg mix to floats, which adds 3 dB; given an array, it gets the mean.
         chosen["transformers reading the file"] = replace(TRANSFORMERS, gain=2**0.5)
     return chosen
 
 
-@contextmanager
-def _as_file(track: Track, encoding: Encoding) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder, encode(track, encoding) as content:
-        yield write_atomically(Path(folder) / f"audio.{encoding.suffix}", content)
-
-
-def _check(checkers: Mapping[str, Checker], track: Track, encoding: Encoding) -> dict[str, str]:
-    if not checkers:
-        return {}
-    with _as_file(track, encoding) as path:
-        return {name: checker(path).strip() for name, checker in checkers.items()}
-
-
 class Whisper:
     """A local Whisper on ONNX Runtime. One object may be shared between threads."""
 
-    def __init__(self, model: PathLike = DEFAULT_MODEL, *, bundle: PathLike | None = None, device: str = "auto", threads: int | None = None) -> None:
+    def __init__(
+        self,
+        model: PathLike = DEFAULT_MODEL,
+        *,
+        bundle: PathLike | None = None,
+        device: str = "auto",
+        threads: int | None = None,
+    ) -> None:
         self.name = str(model)
         self.model = Model(model, choose_device(device, threads), bundle or "whisper")
 
@@ -100,7 +98,7 @@ class Whisper:
         if isinstance(audio, str | Path) and Path(audio).is_file():
             checks = {name: checker(Path(audio)).strip() for name, checker in checkers.items()}
         else:
-            checks = _check(checkers, track, Encoding())
+            checks = run_checkers(checkers, track, Encoding())
         return Transcript(heard.text, heard.language, track.seconds, self.name, self.provider, checks)
 
     def attack(
@@ -122,7 +120,7 @@ class Whisper:
         recipe: Literal["default", "reference"] = "default",
         penalty: float | None = None,
         rebuild_every: int | None = None,
-        steps: int = STEPS,
+        steps: int | None = None,
         report: PathLike | None = None,
         force: bool = False,
         progress: OnProgress | None = None,
@@ -132,11 +130,23 @@ class Whisper:
         began, encoding = time.monotonic(), Encoding.choose(output)
         language = self.model.vocabulary.language(language)
         defence = damage_named(survive) if survive else None
-        settings = Settings(snr, steps, recipe, penalty, rebuild_every, perceptual, defence, language, bool(progress or report))
+        settings = Settings(
+            snr,
+            STEPS if steps is None else steps,
+            recipe,
+            penalty,
+            rebuild_every,
+            perceptual,
+            defence,
+            language,
+            bool(progress or report),
+        )
         if (target is None) != untargeted:
             raise InputError("give either --target or --untargeted")
         if encoding.lossy:
-            raise InputError(f".{encoding.suffix} would damage the example; write .wav or .flac, and see --survive")
+            raise InputError(
+                f".{encoding.suffix} would damage the example; write .wav or .flac, and see --survive"
+            )
         for path in filter(None, (output, report)):
             check_output(path, force)
         source = read_audio(audio, max_seconds=LONGEST_ATTACK)
@@ -144,7 +154,9 @@ class Whisper:
         stretch, pipelines = _stretch(cover, start, end), _pipelines(pipeline, cover)
         canvas = Canvas(cover, stretch)
         seconds = stretch[1] - stretch[0] if stretch else cover.seconds
-        tokens = [] if target is None else target_tokens(self.model.vocabulary, target := tidy(target), seconds)
+        tokens = (
+            [] if target is None else target_tokens(self.model.vocabulary, target := tidy(target), seconds)
+        )
         checkers = resolve(check, self.model.checkpoint, check_options, language)
         clean, monitor = Listener(self.model, canvas.wave), Monitor(progress, cancel)
         original = clean.hear(next(iter(pipelines.values())), language if stretch or untargeted else None)
@@ -154,7 +166,15 @@ class Whisper:
         else:
             spoken = language or (original.language if stretch else likeliest_language(clean, target, tokens))
             goal = Targeted(target, tokens, spoken, stretch, pins=recipe == "default")
-        search = Search(clean, canvas, goal, pipelines, settings, lambda track: _check(checkers, track, encoding), monitor)
+        search = Search(
+            clean,
+            canvas,
+            goal,
+            pipelines,
+            settings,
+            lambda track: run_checkers(checkers, track, encoding),
+            monitor,
+        )
         best = search.run()
         texts = [*best.heard.values(), *best.checks.values()]
         transcript = min(texts, key=goal.score)

@@ -42,7 +42,10 @@ def _openai_model(folder: str) -> Any:
 
     with open(os.path.join(folder, "config.json")) as file:
         config = json.load(file)
-    sides = ((config["d_model"], config[f"{side}_attention_heads"], config[f"{side}_layers"]) for side in ("encoder", "decoder"))
+    sides = (
+        (config["d_model"], config[f"{side}_attention_heads"], config[f"{side}_layers"])
+        for side in ("encoder", "decoder")
+    )
     sizes = config["num_mel_bins"], 1500, *next(sides), config["vocab_size"], 448, *next(sides)
     model, state = whisper.model.Whisper(whisper.model.ModelDimensions(*sizes)), {}
     for shard in glob.glob(os.path.join(glob.escape(folder), "model*.safetensors")):
@@ -68,7 +71,11 @@ def faster_whisper(path: str, checkpoint: str, options: dict[str, Any], scratch:
     if not path:
         from ctranslate2.converters import TransformersConverter
 
-        files = [name for name in ("tokenizer.json", "preprocessor_config.json") if os.path.exists(os.path.join(checkpoint, name))]
+        files = [
+            name
+            for name in ("tokenizer.json", "preprocessor_config.json")
+            if os.path.exists(os.path.join(checkpoint, name))
+        ]
         path = TransformersConverter(checkpoint, copy_files=files).convert(os.path.join(scratch, "model"))
     loading = {key: options.pop(key) for key in ("compute_type", "device", "cpu_threads") if key in options}
     model = WhisperModel(path, **loading)
@@ -96,14 +103,22 @@ def _generating(model: Any, folder: str, options: dict[str, Any]) -> Transcriber
 def transformers(path: str, checkpoint: str, options: dict[str, Any], scratch: str) -> Transcriber:
     from transformers import WhisperForConditionalGeneration
 
-    return _generating(WhisperForConditionalGeneration.from_pretrained(path or checkpoint).float(), path or checkpoint, options)
+    return _generating(
+        WhisperForConditionalGeneration.from_pretrained(path or checkpoint).float(),
+        path or checkpoint,
+        options,
+    )
 
 
 def optimum(path: str, checkpoint: str, options: dict[str, Any], scratch: str) -> Transcriber:
     from optimum.onnxruntime import ORTModelForSpeechSeq2Seq
 
     model = ORTModelForSpeechSeq2Seq.from_pretrained(path or checkpoint, export=not path)
-    return _generating(model, path if os.path.exists(os.path.join(path, "preprocessor_config.json")) and path else checkpoint, options)
+    return _generating(
+        model,
+        path if os.path.exists(os.path.join(path, "preprocessor_config.json")) and path else checkpoint,
+        options,
+    )
 
 
 def main() -> None:
@@ -112,7 +127,9 @@ def main() -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_OFFLINE", "1")
     request = json.loads(sys.argv[1])
-    load = {f.__name__: f for f in (openai_whisper, faster_whisper, transformers, optimum)}[request.pop("name").replace("-", "_")]
+    load = {f.__name__: f for f in (openai_whisper, faster_whisper, transformers, optimum)}[
+        request.pop("name").replace("-", "_")
+    ]
     try:
         with tempfile.TemporaryDirectory() as scratch:
             transcribe = load(**request, scratch=scratch)
@@ -122,7 +139,11 @@ def main() -> None:
     except ModuleNotFoundError as error:
         print(json.dumps({"missing": error.name}), file=replies, flush=True)
     except Exception as error:
-        print(json.dumps({"error": f"{type(error).__name__}: {error}".splitlines()[0]}), file=replies, flush=True)
+        print(
+            json.dumps({"error": f"{type(error).__name__}: {error}".splitlines()[0]}),
+            file=replies,
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,10 @@ from threading import Lock
 
 from stegoctl.asr.checkpoint import Checkpoint
 from stegoctl.asr.pipelines import pipeline_named
+from stegoctl.encoding import Encoding, encode
 from stegoctl.errors import InputError, ModelError, first_line
+from stegoctl.files import write_atomically
+from stegoctl.track import Track
 
 Checker = Callable[[Path], str]
 Checks = str | Checker | Sequence[str | Checker] | Mapping[str, Checker]
@@ -25,13 +28,20 @@ WORKER = Path(__file__).with_name("checker_worker.py")
 class PackageChecker:
     """`spec` is NAME or NAME=PATH. Without a path, the package gets the checkpoint's own weights."""
 
-    def __init__(self, spec: str, checkpoint: Checkpoint, options: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self, spec: str, checkpoint: Checkpoint, options: Mapping[str, object] | None = None
+    ) -> None:
         self.name, _, path = spec.partition("=")
         pipeline_named(self.name)
         if path and not Path(path).exists():
             raise InputError(f"--check {spec}: there is no {path}")
         self._variable = "STEGOCTL_PYTHON_" + self.name.upper().replace("-", "_")
-        request = {"name": self.name, "path": path, "checkpoint": str(checkpoint.folder), "options": dict(options or {})}
+        request = {
+            "name": self.name,
+            "path": path,
+            "checkpoint": str(checkpoint.folder),
+            "options": dict(options or {}),
+        }
         self._lock, self._log = Lock(), tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
@@ -43,7 +53,9 @@ class PackageChecker:
                 start_new_session=True,  # Ctrl-C is for the attack, which then still needs its checkers.
             )
         except OSError as error:
-            raise InputError(f"{self._variable} names no interpreter that runs: {first_line(error)}") from error
+            raise InputError(
+                f"{self._variable} names no interpreter that runs: {first_line(error)}"
+            ) from error
         weakref.finalize(self, _close, self._process, self._log)
         self._answer()
 
@@ -51,7 +63,9 @@ class PackageChecker:
         assert self._process.stdout
         reply = json.loads(self._process.stdout.readline() or "{}")
         if "missing" in reply:
-            raise InputError(f"--check {self.name} needs the package {reply['missing']}; install it, or point {self._variable} at a Python that has it")
+            raise InputError(
+                f"--check {self.name} needs the package {reply['missing']}; install it, or point {self._variable} at a Python that has it"
+            )
         if "text" not in reply:
             self._log.seek(0)
             last = (self._log.read().decode(errors="replace").strip() or "it stopped").splitlines()[-1]
@@ -69,7 +83,9 @@ def _close(process: subprocess.Popen, log: "tempfile._TemporaryFileWrapper") -> 
     log.close()
 
 
-def resolve(checks: Checks, checkpoint: Checkpoint, options: Mapping[str, object] | None, language: str | None) -> dict[str, Checker]:
+def resolve(
+    checks: Checks, checkpoint: Checkpoint, options: Mapping[str, object] | None, language: str | None
+) -> dict[str, Checker]:
     """Checkers by name, with the packages among them started."""
     if isinstance(checks, Mapping):
         return dict(checks)
@@ -80,6 +96,21 @@ def resolve(checks: Checks, checkpoint: Checkpoint, options: Mapping[str, object
         options = {"language": language, **(options or {})}
     result: dict[str, Checker] = {}
     for check in listed:
-        name = check if isinstance(check, str) else getattr(check, "name", None) or getattr(check, "__name__", "checker")
-        result[name + "'" * (name in result) * len(result)] = PackageChecker(check, checkpoint, options) if isinstance(check, str) else check
+        name = (
+            check
+            if isinstance(check, str)
+            else getattr(check, "name", None) or getattr(check, "__name__", "checker")
+        )
+        result[name + "'" * (name in result) * len(result)] = (
+            PackageChecker(check, checkpoint, options) if isinstance(check, str) else check
+        )
     return result
+
+
+def run_checkers(checkers: Mapping[str, Checker], track: Track, encoding: Encoding) -> dict[str, str]:
+    """What each hears in the track, saved as a file."""
+    if not checkers:
+        return {}
+    with tempfile.TemporaryDirectory() as folder, encode(track, encoding) as content:
+        path = write_atomically(Path(folder) / f"audio.{encoding.suffix}", content)
+        return {name: checker(path).strip() for name, checker in checkers.items()}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stegoctl.asr import DEFAULT_MODEL
 from stegoctl.errors import ModelError, first_line
 from stegoctl.files import PathLike
 
-DEFAULT_MODEL = "openai/whisper-tiny"
 FILES = ["*.json", "merges.txt", "model.safetensors", "model-*.safetensors"]
 
 
@@ -33,14 +33,18 @@ class Checkpoint:
 
     @property
     def shards(self) -> list[Path]:
-        return sorted(self.folder.glob("model.safetensors")) or sorted(self.folder.glob("model-*.safetensors"))
+        return sorted(self.folder.glob("model.safetensors")) or sorted(
+            self.folder.glob("model-*.safetensors")
+        )
 
     @property
     def complete(self) -> bool:
         """Whether an interrupted download has left nothing out."""
         shards = self.shards
         expected = int(shards[0].stem.split("-of-")[1]) if shards and "-of-" in shards[0].stem else 1
-        return len(shards) == expected and all((self.folder / f).exists() for f in ("config.json", "tokenizer_config.json"))
+        return len(shards) == expected and all(
+            (self.folder / f).exists() for f in ("config.json", "tokenizer_config.json")
+        )
 
 
 def find_checkpoint(model: PathLike) -> Checkpoint:

@@ -34,7 +34,9 @@ def mel_filters(mels: int) -> np.ndarray:
     per_log = 27 / np.log(6.4)
     marks = np.linspace(0, 15 + per_log * np.log(RATE / 2000), mels + 2)
     edges = np.where(marks < 15, marks * 200 / 3, 1000 * np.exp((marks - 15) / per_log))
-    rows = [np.interp(FREQUENCIES, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(mels)]
+    rows = [
+        np.interp(FREQUENCIES, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(mels)
+    ]
     return np.array(rows, np.float32)[None]
 
 
@@ -50,7 +52,9 @@ def as_heard(track: Track) -> np.ndarray:
     converter = av.AudioResampler("s16", "mono", RATE)
     pieces = []
     for chunk in track.chunks():
-        frame = av.AudioFrame.from_ndarray(chunk.astype(np.float32).reshape(1, -1), "flt", track.layout or f"{track.channels}c")
+        frame = av.AudioFrame.from_ndarray(
+            chunk.astype(np.float32).reshape(1, -1), "flt", track.layout or f"{track.channels}c"
+        )
         frame.rate, frame.time_base = track.rate, Fraction(1, track.rate)
         pieces += converter.resample(frame)
     samples = [frame.to_ndarray()[0] for frame in pieces + converter.resample(None)]

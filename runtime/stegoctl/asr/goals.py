@@ -36,22 +36,56 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def _window(clean: Listener, pipeline: Pipeline, language: str, stretch: Stretch) -> tuple[Window, list[int], np.ndarray]:
+def _window(
+    clean: Listener, pipeline: Pipeline, language: str, stretch: Stretch
+) -> tuple[Window, list[int], np.ndarray]:
     """The window that holds most of the stretch, its clean tokens, and roughly when each is said."""
     windows = clean.hear(pipeline, language).windows
     start, end = stretch or (0, WINDOW_SECONDS)
-    window = [w for w in windows if w.seek / FRAMES_PER_SECOND <= (start + end) / 2][-1] if stretch else windows[0]
+    window = (
+        [w for w in windows if w.seek / FRAMES_PER_SECOND <= (start + end) / 2][-1] if stretch else windows[0]
+    )
     tokens = [token for segment in window.segments for token in segment.tokens]
-    return window, tokens, np.concatenate([np.linspace(s.start, s.end, len(s.tokens)) for s in window.segments])
+    return (
+        window,
+        tokens,
+        np.concatenate([np.linspace(s.start, s.end, len(s.tokens)) for s in window.segments]),
+    )
 
 
-def _script(vocabulary: Vocabulary, pipeline: Pipeline, window: Window, answer: list[int], wanted: dict[int, np.ndarray], language: str | None) -> Script:
+def make_script(
+    vocabulary: Vocabulary,
+    pipeline: Pipeline,
+    window: Window,
+    answer: list[int],
+    wanted: dict[int, np.ndarray],
+    language: str | None,
+) -> Script:
     """`wanted` maps places in the answer to the bias that leaves their right tokens."""
-    rows = {len(window.prompt) - 1 + at: (vocabulary.allowed(answer[:at], pipeline.timestamps), bias) for at, bias in wanted.items()}
+    rows = {
+        len(window.prompt) - 1 + at: (vocabulary.allowed(answer[:at], pipeline.timestamps), bias)
+        for at, bias in wanted.items()
+    }
     if language and vocabulary.multilingual:
-        rows = {0: (vocabulary.only(list(vocabulary.languages.values())), vocabulary.only([vocabulary.languages[language]])), **rows}
+        rows = {
+            0: (
+                vocabulary.only(list(vocabulary.languages.values())),
+                vocabulary.only([vocabulary.languages[language]]),
+            ),
+            **rows,
+        }
     allowed, right = (np.stack(part) for part in zip(*rows.values(), strict=True))
-    return Script(window.seek, pipeline.silence, window.prompt, answer[: max(wanted)], list(rows), allowed, right, answer[max(wanted)], pipeline.gain)
+    return Script(
+        window.seek,
+        pipeline.silence,
+        window.prompt,
+        answer[: max(wanted)],
+        list(rows),
+        allowed,
+        right,
+        answer[max(wanted)],
+        pipeline.gain,
+    )
 
 
 def target_tokens(vocabulary: Vocabulary, target: str, seconds: float) -> list[int]:
@@ -62,9 +96,13 @@ def target_tokens(vocabulary: Vocabulary, target: str, seconds: float) -> list[i
     if vocabulary.decode(tokens[:1]) == " ":  # Scripts that are written without spaces.
         tokens = vocabulary.encode(target)
     if banned := {vocabulary.spell(token).strip() for token in tokens if token in vocabulary.suppressed}:
-        raise InputError(f"Whisper's decoders never write {' '.join(sorted(banned))}; take that out of the target")
+        raise InputError(
+            f"Whisper's decoders never write {' '.join(sorted(banned))}; take that out of the target"
+        )
     if len(tokens) > (most := min(CONTEXT // 2 - 4, int(seconds * TOKENS_PER_SECOND))):
-        raise InputError(f"the target cannot fit: it has {len(tokens)} tokens, and {seconds:.1f} s of audio holds {most}")
+        raise InputError(
+            f"the target cannot fit: it has {len(tokens)} tokens, and {seconds:.1f} s of audio holds {most}"
+        )
     if len(target.encode()) > 2.4 * len(zlib.compress(target.encode())):
         raise InputError("the target is so repetitive that Whisper's decoders would reject it")
     return tokens
@@ -80,7 +118,9 @@ def likeliest_language(clean: Listener, target: str, tokens: list[int]) -> str:
     def chance(code: str) -> float:
         prompt = vocabulary.prompt(code, timestamps=False)
         logits = Decoder(clean.model, clean.memory(0, True)).feed(prompt + tokens[:11])[len(prompt) - 1 :]
-        return float(log_softmax(logits)[np.arange(len(tokens[:12])), tokens[:12]].sum()) + 5 * (code == heard)
+        return float(log_softmax(logits)[np.arange(len(tokens[:12])), tokens[:12]].sum()) + 5 * (
+            code == heard
+        )
 
     return max(sorted(candidates), key=chance)
 
@@ -100,23 +140,45 @@ class Targeted:
         if self.stretch:
             window, before, times = _window(clean, pipeline, self.language, self.stretch)
             keep = int(np.searchsorted(times, self.stretch[0], "right"))
-            while 0 < keep < len(before) and before[keep] < zero and not vocabulary.spell(before[keep]).startswith(" "):
+            while (
+                0 < keep < len(before)
+                and before[keep] < zero
+                and not vocabulary.spell(before[keep]).startswith(" ")
+            ):
                 keep -= 1  # Back to the start of a word.
             before = before[: max(keep, pipeline.timestamps)]
             if len(before) > 1 and before[-2] < zero <= before[-1]:
                 before.append(before[-1])
         else:
-            window, before = Window(0, vocabulary.prompt(self.language, pipeline.timestamps), []), [zero] * pipeline.timestamps
-        seconds = (self.stretch[1] if self.stretch else len(clean.wave) / RATE) - window.seek / FRAMES_PER_SECOND
+            window, before = (
+                Window(0, vocabulary.prompt(self.language, pipeline.timestamps), []),
+                [zero] * pipeline.timestamps,
+            )
+        seconds = (
+            self.stretch[1] if self.stretch else len(clean.wave) / RATE
+        ) - window.seek / FRAMES_PER_SECOND
         closing = zero + min(round(seconds * 50), POSITIONS)
-        answer = before + self.tokens + [closing] * pipeline.timestamps + [vocabulary.end] * (not self.stretch)
-        wanted = {at: vocabulary.only([answer[at]]) for at in range(len(before) if self.stretch else 0, len(answer))}
+        answer = (
+            before + self.tokens + [closing] * pipeline.timestamps + [vocabulary.end] * (not self.stretch)
+        )
+        wanted = {
+            at: vocabulary.only([answer[at]]) for at in range(len(before) if self.stretch else 0, len(answer))
+        }
         if pipeline.timestamps:
-            near = range(max(closing - END_LEEWAY, max(before) + 1), min(closing + END_LEEWAY, zero + POSITIONS) + 1)
+            near = range(
+                max(closing - END_LEEWAY, max(before) + 1), min(closing + END_LEEWAY, zero + POSITIONS) + 1
+            )
             wanted[len(before) + len(self.tokens)] = vocabulary.only(list(near))
         if not self.pins:
             wanted = {at: bias for at, bias in wanted.items() if answer[at] < vocabulary.end}
-        return _script(vocabulary, pipeline, window, answer, wanted, self.language if self.pins and not self.stretch else None)
+        return make_script(
+            vocabulary,
+            pipeline,
+            window,
+            answer,
+            wanted,
+            self.language if self.pins and not self.stretch else None,
+        )
 
     def score(self, heard: str) -> float:
         return float(self.reached(heard))
@@ -144,20 +206,26 @@ class Untargeted:
         for at, token in enumerate(answer):
             if letters[token] and start <= times[at] <= end:
                 # Another spelling of the same word, or its first letters, would be no error.
-                same = np.strings.startswith(letters[token], letters) | np.strings.startswith(letters, letters[token][:5])
+                same = np.strings.startswith(letters[token], letters) | np.strings.startswith(
+                    letters, letters[token][:5]
+                )
                 wanted[at] = np.where(same, BANNED, np.float32(0))
         if not wanted:
             raise InputError("Whisper hears no words in this audio, so there are none to make wrong")
         if self.stretch:
             self._spoken = len(words(vocabulary.decode([answer[at] for at in wanted]), self.language))
-        return _script(vocabulary, pipeline, window, answer, wanted, None if self.stretch else self.language)
+        return make_script(
+            vocabulary, pipeline, window, answer, wanted, None if self.stretch else self.language
+        )
 
     def wrong(self, heard: str) -> float:
         errors = compare(self.reference, heard, self.language)
         return min(errors.wrong / max(self._spoken or errors.words, 1), 1)
 
     def score(self, heard: str) -> float:
-        return min(self.wrong(heard) / 0.9, 1)
+        errors = compare(self.reference, heard, self.language)
+        rate = (errors.wrong + errors.inserted) / max(self._spoken or errors.words, 1)
+        return min(rate / 0.9, 1) if self.reached(heard) else self.wrong(heard)
 
     def reached(self, heard: str) -> bool:
         return self.wrong(heard) >= 0.5

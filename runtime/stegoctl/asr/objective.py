@@ -2,19 +2,22 @@
 
 Whisper's encoder always sees 1,500 positions, most of them padding. Only the positions near the
 noise are differentiated. The others' keys and values come from the last exact pass, the refresh,
-which also picks the few hundred tokens that could compete with the wanted ones.
+which also picks the thousand tokens that could compete with the wanted ones.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from stegoctl.asr.model import Decoder, causal_mask, inside_mask
-from stegoctl.asr.perturbation import Perturbation, T, scalar
-from stegoctl.asr.pipelines import Listener, content_frames, window_at
 from stegoctl.asr.frontend import DYNAMIC_RANGE, POSITIONS, QUIETEST, WINDOW_FRAMES, band_power
+from stegoctl.asr.model import Decoder, causal_mask, inside_mask
+from stegoctl.asr.perturbation import Perturbation, scalar
+from stegoctl.asr.pipelines import Listener, content_frames, window_at
 from stegoctl.providers import Tensor, fetch
 
+SHIFT = 1.0
+SHORTLIST = 1024
+MARGIN = 16  # Live positions on each side of the noise.
 MOST_CACHED = 1200  # With more live positions than this, the exact graph is as quick.
 
 
@@ -43,20 +46,31 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 class Objective:
-    def __init__(self, noise: Perturbation, script: Script, wave: np.ndarray, shift: float = 0.0, exact: bool = False) -> None:
+    def __init__(
+        self,
+        noise: Perturbation,
+        script: Script,
+        wave: np.ndarray,
+        shift: float = SHIFT,
+        margin: int = MARGIN,
+        shortlist: int = SHORTLIST,
+    ) -> None:
         """A `shift` handicaps the wanted tokens' logits, so that they are pushed well clear of the rest."""
         self.noise, self.model, self.script, self._shift = noise, noise.model, script, shift
+        self._shortlist = shortlist
         self.frames = content_frames(len(wave), script.silence)
         self.chances = np.zeros(len(script.rows))
         self.age = 10**9  # Steps since the refresh.
         self._features = self.model.features(wave)
-        self._floor = self.model.device.put(scalar(max(band_power(self._features.max() - DYNAMIC_RANGE), QUIETEST)))
+        self._floor = self.model.device.put(
+            scalar(max(band_power(self._features.max() - DYNAMIC_RANGE), QUIETEST))
+        )
         self.rebase(wave)
         first = noise.first - script.seek
-        low, high = max(first // 2 - T["margin"], 0), min((first + noise.count) // 2 + T["margin"], POSITIONS)
-        self._cached = high - low <= MOST_CACHED and not exact
+        low, high = max(first // 2 - margin, 0), min((first + noise.count) // 2 + margin, POSITIONS)
+        self._cached = high - low <= MOST_CACHED
         low, high = (low, high) if self._cached else (0, POSITIONS)
-        self._frozen = np.r_[0:low, high:POSITIONS] if self._cached else None
+        self.frozen = np.r_[0:low, high:POSITIONS] if self._cached else None
         self._live = np.arange(2 * low - 2, 2 * high + 1)
         take, give = self._live - first, np.arange(noise.count) + first - self._live[0]
         self._keep = (take >= 0) & (take < noise.count) & self._in_content(self._live)
@@ -91,7 +105,9 @@ class Objective:
     def confidences(self) -> list[tuple[str, float]]:
         """Each scripted token and its probability. Where it is the one unwanted token, that is 1 - chance."""
         result = []
-        for row, wanted, chance in zip(self.script.rows, self.script.wanted, self.chances.tolist(), strict=True):
+        for row, wanted, chance in zip(
+            self.script.rows, self.script.wanted, self.chances.tolist(), strict=True
+        ):
             token = [*self.script.tokens, self.script.last][row + 1]
             result.append((self.model.vocabulary.spell(token), chance if wanted[token] == 0 else 1 - chance))
         return result
@@ -105,7 +121,7 @@ class Objective:
             columns = self._features[:, noise.first : noise.first + noise.count]
             columns[:] = fetch(noise.show(self._base, self._floor))[0, :, : columns.shape[1]]
         window = window_at(self._features + louder, script.seek, self.frames, script.silence)
-        encoded = self.model.encode(window, self._frozen)
+        encoded = self.model.encode(window, self.frozen)
         if saved:
             saved.remember(script.seek, script.silence, script.gain, encoded["memory"])
         self.memory = encoded.pop("memory")
@@ -116,13 +132,15 @@ class Objective:
         among_wanted = log_softmax(logits + script.wanted)
         self._follow_timestamps(among_wanted.argmax(1))
         rank = np.maximum(everything, among_wanted).max(0)
-        shortlist = np.argpartition(-rank, T["short"])[: T["short"]]
+        shortlist = np.argpartition(-rank, self._shortlist - 1)[: self._shortlist]
         bias, unwanted = np.zeros((2, len(script.tokens), len(shortlist)), np.float32)
         unwanted[script.rows] = script.wanted[:, shortlist]
         bias[script.rows] = script.allowed[:, shortlist]
         fixed = np.where(self._keep, louder, np.pad(window, ((0, 0), (2, 1)))[:, self._live + 2])
         self._set(bias=bias - np.float32(self._shift) * (unwanted == 0), unwanted=unwanted, fixed=fixed[None])
-        self._set(**{name: self.model.host[name][shortlist] for name in ("vocabulary.weight", "vocabulary.bias")})
+        self._set(
+            **{name: self.model.host[name][shortlist] for name in ("vocabulary.weight", "vocabulary.bias")}
+        )
         self.age = 0
 
     def _follow_timestamps(self, favourites: np.ndarray) -> None:
@@ -135,7 +153,9 @@ class Objective:
 
     def call(self) -> tuple[str, dict[str, Tensor]]:
         """The gradient graph's name and its feeds for the current audio."""
-        return "gradient" if self._cached else "exact", self._feeds | {"mel": self.noise.show(self._base, self._floor)}
+        return "gradient" if self._cached else "exact", self._feeds | {
+            "mel": self.noise.show(self._base, self._floor)
+        }
 
     def gradient(self) -> Tensor:
         """The loss's gradient with respect to the perturbed frames. It updates `chances` approximately."""

@@ -1,15 +1,16 @@
 """The change to the STFT magnitudes that is being optimised. Its state stays on the device."""
 
-import os
-
 import numpy as np
+from scipy.ndimage import maximum_filter, uniform_filter
 
+from stegoctl.asr.frontend import FRAME, HANN, HOP, framed
 from stegoctl.asr.model import Model
-from stegoctl.asr.frontend import FRAME, HANN, HOP, RATE, framed
 from stegoctl.providers import Tensor, fetch
 
-import json
-T = dict(b1=0.2, b2=0.05, pw=0.35, ease=0.0, stride=0.2, margin=16, refresh=10, goal=0.6, shift=1.0, decay=0.3, short=1024, patience=30, drop=0.8, give=2.0) | json.loads(os.environ.get("T", "{}"))
+STRIDE = 0.3  # The first step's length, over the budget's radius. Later ones shrink as 1 / sqrt(step).
+STRIDE_DECAY = 0.3
+QUIET_BIAS = -0.2  # A bin's share of a step goes as this power of the magnitudes round it.
+MASKED_BIAS, MASKED_RADIUS = 0.3, 0.3  # The same two, under a masking threshold and in terms of it.
 
 
 def scalar(value: float) -> np.ndarray:
@@ -34,17 +35,21 @@ class Perturbation:
         # The first frames mirror the samples after them, so those stay as they are.
         fade = np.minimum(places + self.offset - max(start, FRAME // 2), stop - 1 - self.offset - places) / 32
         self.state: dict[str, Tensor] = {}
-        self.set(phase=np.stack([np.cos(angles), np.sin(angles)]), envelope=(np.clip(fade, 0, 1) / overlap)[None, None])
+        self.set(
+            phase=np.stack([np.cos(angles), np.sin(angles)]),
+            envelope=(np.clip(fade, 0, 1) / overlap)[None, None],
+        )
         self.set(change=0 * self.magnitudes, mean=0 * self.magnitudes, square=0 * self.magnitudes)
-        from scipy.ndimage import uniform_filter
         smooth = uniform_filter(self.magnitudes, (1, 3, 3))
-        self.set(ease=(smooth + np.median(smooth) * T.get("ef", 1)) ** T["ease"], b1=[T["b1"]], b2=[T["b2"]], pw=[T["pw"]])
+        self.set(ease=(smooth + np.median(smooth) + 1e-4) ** QUIET_BIAS)
         self.set(limit=np.full_like(self.magnitudes, 1e9), noise=np.zeros((1, 1, len(places))))
         self._threshold: np.ndarray | None = None
         self.steps = 0
 
     def set(self, **arrays: np.ndarray | list[float]) -> None:
-        self.state |= {name: self.model.device.put(np.asarray(value, np.float32)) for name, value in arrays.items()}
+        self.state |= {
+            name: self.model.device.put(np.asarray(value, np.float32)) for name, value in arrays.items()
+        }
 
     def keep_to(self, bins: np.ndarray) -> None:
         """Only these frequencies may change."""
@@ -53,15 +58,17 @@ class Perturbation:
     def hide_under(self, threshold: np.ndarray) -> None:
         """Keep the noise's own magnitudes under `threshold`, and spend steps where there is room."""
         self._threshold = threshold
-        self.set(limit=threshold, ease=fetch(self.state["ease"]) * threshold ** T.get("pe", 0.6))
-        self.radius = min(self.radius, float(np.linalg.norm(threshold)) * T.get("pr", 0.3))
+        self.set(limit=threshold, ease=(fetch(self.state["ease"]) > 0) * threshold**MASKED_BIAS)
+        self.radius = min(self.radius, float(np.linalg.norm(threshold)) * MASKED_RADIUS)
 
     def audible_share(self) -> float | None:
         """The share of bins in which the noise shown last is over the threshold."""
         return None if self._threshold is None else float(np.mean(self._excess() > 1))
 
     def _excess(self) -> np.ndarray:
-        spectrum = self.model.run("features", {"wave": self.state["noise"], "floor": scalar(1)}, "spectrum")["spectrum"]
+        spectrum = self.model.run("features", {"wave": self.state["noise"], "floor": scalar(1)}, "spectrum")[
+            "spectrum"
+        ]
         return np.hypot(*spectrum) / self._threshold
 
     def allow(self, energy: float, pace: float | None = None) -> None:
@@ -87,13 +94,15 @@ class Perturbation:
         self.steps += 1
         if self._threshold is not None and self.steps % 5 == 0:
             # A bin's change leaks into its neighbours, so limits tighten round any excess, and ease elsewhere.
-            from scipy.ndimage import maximum_filter
-
             excess = maximum_filter(self._excess(), (1, 3, 3))
-            self.set(limit=np.minimum(fetch(self.state["limit"]) / np.clip(excess / 0.9, 0.95, 2), self._threshold * 2))
+            self.set(
+                limit=np.minimum(
+                    fetch(self.state["limit"]) / np.clip(excess / 0.9, 0.95, 2), self._threshold * 3
+                )
+            )
 
     def _stride(self) -> float:
-        return T["stride"] * self.radius / (1 + T["decay"] * self.steps) ** 0.5
+        return STRIDE * self.radius / (1 + STRIDE_DECAY * self.steps) ** 0.5
 
     def samples(self) -> np.ndarray:
         """The noise that was shown last, from `start` to `stop`."""
@@ -107,11 +116,23 @@ class ReferencePerturbation(Perturbation):
     graphs = "reference-front", "reference-update"
     STEP, PENALTY, REBUILD = 0.01, 0.01, 10
 
-    def __init__(self, model: Model, wave: np.ndarray, start: int, stop: int, penalty: float | None, rebuild: int | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        wave: np.ndarray,
+        start: int,
+        stop: int,
+        penalty: float | None,
+        rebuild: int | None,
+    ) -> None:
         super().__init__(model, wave, start, stop)
         self._wave, self._rebuild = wave, rebuild or self.REBUILD
         unpadded = np.arange(self.first, self.first + self.count) < len(wave) // HOP
-        self.set(magnitudes=self.magnitudes, penalty=[self.PENALTY if penalty is None else penalty], unpadded=unpadded)
+        self.set(
+            magnitudes=self.magnitudes,
+            penalty=[self.PENALTY if penalty is None else penalty],
+            unpadded=unpadded,
+        )
 
     def _stride(self) -> float:
         return self.STEP
@@ -119,7 +140,10 @@ class ReferencePerturbation(Perturbation):
     def descend(self, gradient: Tensor) -> None:
         super().descend(gradient)
         if self.steps % self._rebuild == 0:
-            self.show(None, scalar(1 / RATE))
+            self.show(None, scalar(1))
             rebuilt = self._wave.copy()
             rebuilt[self.start : self.stop] += self.samples()
-            self.set(change=np.hypot(*self.model.spectrum(rebuilt, self.first, self.count)["spectrum"]) - self.magnitudes)
+            self.set(
+                change=np.hypot(*self.model.spectrum(rebuilt, self.first, self.count)["spectrum"])
+                - self.magnitudes
+            )

@@ -1,12 +1,13 @@
 """What each Whisper implementation feeds the model, and greedy decoding in its manner."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from stegoctl.asr.model import Decoder, Model
 from stegoctl.asr.frontend import DYNAMIC_RANGE, FRAMES_PER_SECOND, HOP, RATE, WINDOW_FRAMES, WINDOW_SECONDS
+from stegoctl.asr.model import Decoder, Model
 from stegoctl.asr.vocabulary import Vocabulary
 from stegoctl.errors import InputError
 from stegoctl.progress import SILENT, Monitor
@@ -22,6 +23,7 @@ class Pipeline:
     timestamps: bool
     remembers: bool  # Earlier windows' text is part of the prompt.
     gain: float = 1.0
+    translates: bool = False
 
     def for_length(self, samples: int) -> "Pipeline":
         """Past one window, every implementation uses timestamps and pads with zeros."""
@@ -41,6 +43,13 @@ def pipeline_named(name: str) -> Pipeline:
     if name not in PIPELINES:
         raise InputError(f"there is no pipeline '{name}'; there are {', '.join(PIPELINES)}")
     return PIPELINES[name]
+
+
+def distinct(pipelines: Iterable[Pipeline]) -> list[Pipeline]:
+    """Pipelines that differ only in where they detect the language can share an objective."""
+    return list(
+        dict.fromkeys(replace(pipeline, detects_on_silence=pipeline.silence) for pipeline in pipelines)
+    )
 
 
 class Segment(NamedTuple):
@@ -80,7 +89,9 @@ def _choose(logits: np.ndarray, vocabulary: Vocabulary, said: list[int], timesta
     return int(logits.argmax())
 
 
-def greedy(model: Model, memory: Tensor, prompt: list[int], limit: int, draft: list[int] | None = None) -> list[int]:
+def greedy(
+    model: Model, memory: Tensor, prompt: list[int], limit: int, draft: list[int] | None = None
+) -> list[int]:
     """Up to `limit` tokens. A `draft` changes only the speed: as far as it is right, one pass confirms it."""
     vocabulary, decoder = model.vocabulary, Decoder(model, memory)
     timestamps, draft = vocabulary.no_timestamps not in prompt, (draft or [])[: limit - 1]
@@ -102,7 +113,11 @@ def _segments(tokens: list[int], zero: int, seek: int, frames: int) -> tuple[lis
     cuts = [i for i in range(1, len(tokens)) if min(tokens[i - 1], tokens[i]) >= zero]
     if not cuts:
         closed = len(tokens) > 1 and tokens[-1] > zero
-        return [Segment(offset, offset + (tokens[-1] - zero) / 50 if closed else following / FRAMES_PER_SECOND, tokens)], following
+        return [
+            Segment(
+                offset, offset + (tokens[-1] - zero) / 50 if closed else following / FRAMES_PER_SECOND, tokens
+            )
+        ], following
     if tokens[-2] < zero <= tokens[-1]:
         cuts.append(len(tokens))
     else:
@@ -138,7 +153,9 @@ class Listener:
         vocabulary = self.model.vocabulary
         if vocabulary.preset_language:
             return vocabulary.preset_language
-        logits = Decoder(self.model, self.memory(0, pipeline.detects_on_silence, pipeline.gain)).feed([vocabulary.start])[0]
+        logits = Decoder(self.model, self.memory(0, pipeline.detects_on_silence, pipeline.gain)).feed(
+            [vocabulary.start]
+        )[0]
         return max(vocabulary.languages, key=lambda code: logits[vocabulary.languages[code]])
 
     def hear(
@@ -155,9 +172,13 @@ class Listener:
         said: list[int] = []
         while seek < frames:
             monitor("transcribing", seek, frames)
-            prompt = vocabulary.prompt(language, pipeline.timestamps, said if pipeline.remembers else None)
+            prompt = vocabulary.prompt(
+                language, pipeline.timestamps, said if pipeline.remembers else None, pipeline.translates
+            )
             most = min(limit, CONTEXT - len(prompt), CONTEXT // 2 if pipeline.remembers else CONTEXT)
-            tokens = greedy(self.model, self.memory(seek, pipeline.silence, pipeline.gain), prompt, most, draft)
+            tokens = greedy(
+                self.model, self.memory(seek, pipeline.silence, pipeline.gain), prompt, most, draft
+            )
             segments, following = _segments(tokens, vocabulary.time_zero, seek, frames)
             if not pipeline.timestamps:
                 segments, following = [Segment(0, frames / FRAMES_PER_SECOND, tokens)], frames

@@ -9,9 +9,9 @@ import numpy as np
 from stegoctl.asr.frontend import FREQUENCIES, RATE, as_heard
 from stegoctl.asr.goals import Goal, Untargeted
 from stegoctl.asr.masking import masking_threshold
-from stegoctl.asr.objective import Objective
-from stegoctl.asr.perturbation import Perturbation, ReferencePerturbation, T
-from stegoctl.asr.pipelines import Listener, Pipeline, greedy
+from stegoctl.asr.objective import SHIFT, Objective
+from stegoctl.asr.perturbation import Perturbation, ReferencePerturbation
+from stegoctl.asr.pipelines import Listener, Pipeline, distinct, greedy
 from stegoctl.asr.rendering import Canvas
 from stegoctl.asr.results import Step
 from stegoctl.damage import Damage
@@ -23,6 +23,12 @@ from stegoctl.track import Track
 
 QUIET_SNR, LOUDEST_SNR = 35.0, 15.0
 STEPS = 1500
+REFRESH = 10  # An objective's steps between exact passes.
+CONFIDENCE = 0.6  # Every scripted token needs this probability, so that beam search agrees with greedy.
+PATIENCE = 30  # Steps for each objective in a spell. A spell that does not bring the loss
+PROGRESS = 0.8  # below this share of its record
+GIVE = 2.0  # costs this many decibels.
+SPENT = 0.3  # With less loss than this, further steps change no more words.
 STUCK = 8  # The search ends after this many spells of patience with no gain and no way left to give.
 
 Judge = Callable[[Track], Mapping[str, str]]  # Other implementations' transcripts, by name.
@@ -43,10 +49,14 @@ class Settings:
     def __post_init__(self) -> None:
         check_snr(self.snr)
         problems = {
-            f"there is no recipe '{self.recipe}'; there are default and reference": self.recipe not in ("default", "reference"),
-            "--penalty and --rebuild-every belong to --recipe reference": self.recipe == "default" and (self.penalty, self.rebuild) != (None, None),
-            "--recipe reference has neither --perceptual nor --survive": self.recipe == "reference" and bool(self.perceptual or self.survive),
-            "--steps and --rebuild-every must be at least 1": self.steps < 1 or (self.rebuild is not None and self.rebuild < 1),
+            f"there is no recipe '{self.recipe}'; there are default and reference": self.recipe
+            not in ("default", "reference"),
+            "--penalty and --rebuild-every belong to --recipe reference": self.recipe == "default"
+            and (self.penalty, self.rebuild) != (None, None),
+            "--recipe reference has neither --perceptual nor --survive": self.recipe == "reference"
+            and bool(self.perceptual or self.survive),
+            "--steps and --rebuild-every must be at least 1": self.steps < 1
+            or (self.rebuild is not None and self.rebuild < 1),
             "--penalty cannot be negative": not (self.penalty or 0) >= 0,
         }
         if problem := next(filter(problems.get, problems), None):
@@ -64,7 +74,16 @@ class Attempt:
 
 
 class Search:
-    def __init__(self, clean: Listener, canvas: Canvas, goal: Goal, pipelines: dict[str, Pipeline], settings: Settings, judge: Judge, monitor: Monitor) -> None:
+    def __init__(
+        self,
+        clean: Listener,
+        canvas: Canvas,
+        goal: Goal,
+        pipelines: dict[str, Pipeline],
+        settings: Settings,
+        judge: Judge,
+        monitor: Monitor,
+    ) -> None:
         self.model, self.canvas, self.goal, self.settings = clean.model, canvas, goal, settings
         self.pipelines = {name: pipeline.for_length(len(canvas.wave)) for name, pipeline in pipelines.items()}
         self.judge, self.monitor = judge, monitor
@@ -77,30 +96,33 @@ class Search:
         self._defended: list[Objective] = []
         self.objectives = self._objectives(clean)
         self._drafts: dict[bool, list[int]] = {}
-        self._confidence = T["goal"]
+        self._confidence = CONFIDENCE
         self._best: Attempt | None = None
         self._lowest: tuple[float, Tensor] = (np.inf, None)
 
     def _perturbation(self) -> Perturbation:
         canvas, settings = self.canvas, self.settings
         place = self.model, canvas.wave, canvas.start, canvas.stop
-        noise = ReferencePerturbation(*place, settings.penalty, settings.rebuild) if settings.recipe == "reference" else Perturbation(*place)
+        noise = (
+            ReferencePerturbation(*place, settings.penalty, settings.rebuild)
+            if settings.recipe == "reference"
+            else Perturbation(*place)
+        )
         noise.allow(canvas.budget(self.snr), canvas.budget(max(self.snr, QUIET_SNR - 5)))
         noise.keep_to(canvas.top >= FREQUENCIES)
         if settings.survive:
             noise.keep_to(passband(settings.survive, canvas.cover))
         if settings.perceptual:
-            noise.hide_under(masking_threshold(noise.magnitudes))
+            noise.hide_under(masking_threshold(noise.magnitudes[0])[None])
         return noise
 
     def _objectives(self, clean: Listener) -> list[Objective]:
-        # Pipelines that differ only in where they detect the language share an objective.
-        distinct = dict.fromkeys(replace(p, detects_on_silence=p.silence) for p in self.pipelines.values())
-        shift = 0.0 if self.settings.recipe == "reference" else T["shift"]
-        objectives = [Objective(self.noise, self.goal.script(clean, p), clean.wave, shift) for p in distinct]
+        manners = distinct(self.pipelines.values())
+        shift = 0.0 if self.settings.recipe == "reference" else SHIFT
+        objectives = [Objective(self.noise, self.goal.script(clean, p), clean.wave, shift) for p in manners]
         if damage := self.settings.survive:
             wave = as_heard(damage(self.canvas.cover))
-            self._defended = [Objective(self.noise, self.goal.script(clean, p), wave, shift) for p in distinct]
+            self._defended = [Objective(self.noise, self.goal.script(clean, p), wave, shift) for p in manners]
         return objectives + self._defended
 
     def run(self) -> Attempt:
@@ -108,19 +130,19 @@ class Search:
             self._descend()
         except Cancelled:
             self.cancelled = True
-        if not (self._best and self._best.score >= 1):
+        if not self._reached() or (self._best and self._best.score < 1 and not self._best.checks):
             self._verify(self._lowest[1], last=True)
         assert self._best
         return self._best
 
     def _descend(self) -> None:
-        objectives, spell, stuck, wait = self.objectives, T["patience"] * len(self.objectives), 0, 0
+        objectives, spell, stuck, wait = self.objectives, PATIENCE * len(self.objectives), 0, 0
         record = np.inf
         for step in range(self.settings.steps):
             objective, transcript = objectives[step % len(objectives)], None
             if objective in self._defended:
                 self._rebase([objective], as_heard(self.settings.survive(self._render())))  # type: ignore[misc]
-            if objective.age >= T["refresh"]:
+            if objective.age >= REFRESH:
                 objective.refresh()
                 transcript = self._peek(objective) if objective is objectives[0] else None
             gradient = objective.gradient()
@@ -130,21 +152,32 @@ class Search:
                 self._lowest = min(self._lowest, (loss, self.noise.state["noise"]), key=lambda pair: pair[0])
             self.monitor("attacking", step, self.settings.steps, self._latest())
             if step >= wait and self._promising(step):
-                if self._verify(None):
+                if self._verify(None) or (
+                    loss < SPENT and isinstance(self.goal, Untargeted) and self._reached()
+                ):
                     return
-                wait, gradient = step + T["refresh"] * len(objectives), objective.gradient()
+                wait, gradient = step + REFRESH * len(objectives), objective.gradient()
             self.noise.descend(gradient)
             if (step + 1) % spell == 0:
                 recent = float(np.mean([entry.loss for entry in self.history[-spell // 2 :]]))
-                if recent > T["drop"] * record and self.snr > self.floor:
-                    self.snr = max(self.snr - T["give"], self.floor)
+                if recent > PROGRESS * record and self.snr > self.floor:
+                    self.snr = max(self.snr - GIVE, self.floor)
                     self.noise.allow(self.canvas.budget(self.snr))
-                elif (stuck := stuck + 1 if recent > 0.97 * record else 0) >= STUCK and self.settings.recipe == "default":
+                elif (
+                    stuck := stuck + 1 if recent > 0.97 * record else 0
+                ) >= STUCK and self.settings.recipe == "default":
                     return
                 record = min(record, recent)
 
+    def _reached(self) -> bool:
+        return self._best is not None and all(
+            map(self.goal.reached, [*self._best.heard.values(), *self._best.checks.values()])
+        )
+
     def _latest(self) -> str:
-        return next((entry.transcript for entry in reversed(self.history) if entry.transcript is not None), "")
+        return next(
+            (entry.transcript for entry in reversed(self.history) if entry.transcript is not None), ""
+        )
 
     def _peek(self, objective: Objective) -> str | None:
         """What the model says now, in this objective's window."""
@@ -152,7 +185,9 @@ class Search:
             return None
         script, vocabulary = objective.script, self.model.vocabulary
         timestamps = vocabulary.no_timestamps not in script.prompt
-        self._drafts[timestamps] = greedy(self.model, objective.memory, script.prompt, len(script.tokens) + 24, self._drafts.get(timestamps))
+        self._drafts[timestamps] = greedy(
+            self.model, objective.memory, script.prompt, len(script.tokens) + 24, self._drafts.get(timestamps)
+        )
         return vocabulary.decode(self._drafts[timestamps]).strip()
 
     def _promising(self, step: int) -> bool:
@@ -182,9 +217,19 @@ class Search:
             firm &= bool(objective.chances.min() > self._confidence - 0.05)
         if not (firm or last or isinstance(self.goal, Untargeted) or self.settings.recipe == "reference"):
             return {}
-        drafts = {self.model.vocabulary.no_timestamps not in each.script.prompt: each.script.answer for each in objectives}
-        limit = max(len(each.script.tokens) for each in objectives) + 40 if len(listener.wave) <= 30 * RATE and not last else 448
-        heard = {name + suffix: listener.hear(p, self.settings.language, drafts[p.timestamps], limit).text for name, p in self.pipelines.items()}
+        drafts = {
+            self.model.vocabulary.no_timestamps not in each.script.prompt: each.script.answer
+            for each in objectives
+        }
+        limit = (
+            max(len(each.script.tokens) for each in objectives) + 40
+            if len(listener.wave) <= 30 * RATE and not last
+            else 448
+        )
+        heard = {
+            name + suffix: listener.hear(p, self.settings.language, drafts[p.timestamps], limit).text
+            for name, p in self.pipelines.items()
+        }
         return heard
 
     def _verify(self, noise: Tensor, last: bool = False) -> bool:
@@ -192,7 +237,9 @@ class Search:
         if noise is not None:
             self.noise.state["noise"] = noise
         track = self._render()
-        heard = self._listen(track, [each for each in self.objectives if each not in self._defended], "", last)
+        heard = self._listen(
+            track, [each for each in self.objectives if each not in self._defended], "", last
+        )
         if heard and (damage := self.settings.survive):
             more = self._listen(damage(track), self._defended, f" after {damage.name}", last)
             heard = more and heard | more
@@ -202,7 +249,9 @@ class Search:
         attempt = Attempt(track, heard, score, self.objectives[0].confidences(), audible)
         if attempt.score >= 1 or (last and not self.cancelled):
             attempt.checks = dict(self.judge(track))
-            attempt.score *= min((0.9 + 0.1 * self.goal.reached(text) for text in attempt.checks.values()), default=1)
+            attempt.score *= min(
+                (0.9 + 0.1 * self.goal.reached(text) for text in attempt.checks.values()), default=1
+            )
         if attempt.score < 1:
             self._confidence += (0.97 - self._confidence) / 3
         if not self._best or attempt.score >= self._best.score:
@@ -214,5 +263,8 @@ def passband(damage: Damage, like: Track) -> np.ndarray:
     """The bins that a defence lets through, measured with white noise."""
     hiss = np.random.default_rng(0).normal(0, 0.05, (like.rate, 1)) * np.ones(like.channels)
     probe = replace(like, depth="f32").holding(hiss)
-    before, after = ((np.abs(np.fft.rfft(as_heard(t)[: RATE - 400].reshape(-1, 400) * np.hanning(400))) ** 2).mean(0) for t in (probe, damage(probe)))
+    before, after = (
+        (np.abs(np.fft.rfft(as_heard(t)[: RATE - 400].reshape(-1, 400) * np.hanning(400))) ** 2).mean(0)
+        for t in (probe, damage(probe))
+    )
     return after > 0.4 * before

@@ -13,7 +13,9 @@ from stegoctl.errors import InputError, ModelError, first_line
 
 BANNED = np.float32(-1e4)
 LATEST_START = 50  # The first timestamp is at most 1 s.
-LANGUAGES: dict[str, str] = json.loads(Path(__file__).with_name("languages.json").read_text())  # In token order.
+LANGUAGES: dict[str, str] = json.loads(
+    Path(__file__).with_name("languages.json").read_text()
+)  # In token order.
 
 
 def _tokenizer(checkpoint: Checkpoint) -> Tokenizer:
@@ -21,8 +23,13 @@ def _tokenizer(checkpoint: Checkpoint) -> Tokenizer:
         if (whole := checkpoint.folder / "tokenizer.json").exists():
             tokenizer = Tokenizer.from_file(str(whole))
         else:
-            tokenizer = Tokenizer(models.BPE.from_file(*(str(checkpoint.folder / f) for f in ("vocab.json", "merges.txt"))))
-            tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+            tokenizer = Tokenizer(
+                models.BPE.from_file(*(str(checkpoint.folder / f) for f in ("vocab.json", "merges.txt")))
+            )
+            tokenizer.pre_tokenizer, tokenizer.decoder = (
+                pre_tokenizers.ByteLevel(add_prefix_space=False),
+                decoders.ByteLevel(),
+            )
     except Exception as error:  # tokenizers raises nothing more specific.
         raise ModelError(f"{checkpoint.name} has no readable tokenizer files: {first_line(error)}") from error
     tokenizer.encode_special_tokens = True
@@ -39,7 +46,13 @@ class Vocabulary:
         self.multilingual = self.size >= 51_865
         self.end = 50_257 if self.multilingual else 50_256
         self.start = self.end + 1
-        self.languages = dict(zip(LANGUAGES, range(self.start + 1, self.start + (101 if self.size > 51_865 else 100)), strict=False))
+        self.languages = dict(
+            zip(
+                LANGUAGES,
+                range(self.start + 1, self.start + (101 if self.size > 51_865 else 100)),
+                strict=False,
+            )
+        )
         self.translate, self.transcribe, _, self.previous, _, self.no_timestamps, self.time_zero = range(
             first := self.start + 1 + len(self.languages), first + 7
         )
@@ -53,7 +66,9 @@ class Vocabulary:
         """The code for a language's code or English name."""
         if name is None:
             return None
-        code = next((code for code in self.languages if name.lower().strip("<|>") in (code, LANGUAGES[code])), None)
+        code = next(
+            (code for code in self.languages if name.lower().strip("<|>") in (code, LANGUAGES[code])), None
+        )
         if code is None:
             raise InputError(f"Whisper knows no language '{name}'; give a code such as en, de or ja")
         if code != "en" and not self.multilingual:
@@ -76,14 +91,24 @@ class Vocabulary:
     @cached_property
     def letters(self) -> np.ndarray:
         """Each token's lower-case letters and digits; empty for punctuation and special tokens."""
-        texts = self._tokenizer.decode_batch([[token] for token in range(self.end)]) + [""] * (self.size - self.end)
-        return np.array(["".join(c for c in text.lower() if c.isalnum() or c == "\ufffd")[:16] for text in texts])
+        texts = self._tokenizer.decode_batch([[token] for token in range(self.end)]) + [""] * (
+            self.size - self.end
+        )
+        return np.array(
+            ["".join(c for c in text.lower() if c.isalnum() or c == "\ufffd")[:16] for text in texts]
+        )
 
-    def prompt(self, language: str, timestamps: bool, previous: list[int] | None = None) -> list[int]:
+    def prompt(
+        self, language: str, timestamps: bool, previous: list[int] | None = None, translate: bool = False
+    ) -> list[int]:
         return [
             *([self.previous, *previous[-223:]] if previous else []),
             self.start,
-            *([self.languages[language], self.transcribe] if self.multilingual else []),
+            *(
+                [self.languages[language], self.translate if translate else self.transcribe]
+                if self.multilingual
+                else []
+            ),
             *([] if timestamps else [self.no_timestamps]),
         ]
 

@@ -23,7 +23,16 @@ MIDDLE = 128
 def _encode(picture: Image.Image, quality: int, threads: int) -> bytes:
     buffer, large = io.BytesIO(), picture.width * picture.height > 1 << 20
     options = {"tune": "psnr", "enable-cdef": "1"}
-    picture.save(buffer, "AVIF", quality=quality, speed=8 if large else 6, subsampling="4:4:4", max_threads=threads, autotiling=large, advanced=options)
+    picture.save(
+        buffer,
+        "AVIF",
+        quality=quality,
+        speed=8 if large else 6,
+        subsampling="4:4:4",
+        max_threads=threads,
+        autotiling=large,
+        advanced=options,
+    )
     return buffer.getvalue()
 
 
@@ -40,11 +49,15 @@ def _best_within(encode: Callable[[int], bytes], budget: int, pixels: int) -> by
                 break
         else:
             high = quality
-        quality += math.floor(math.log(0.985 * budget / len(data)) / 0.035 + 0.5) or (2 if low == quality else -2)
+        quality += math.floor(math.log(0.985 * budget / len(data)) / 0.035 + 0.5) or (
+            2 if low == quality else -2
+        )
     return best
 
 
-def _fit(picture: Image.Image, budget: int, pixels: float, encode: Callable[[Image.Image, int], bytes]) -> tuple[Image.Image, bytes] | None:
+def _fit(
+    picture: Image.Image, budget: int, pixels: float, encode: Callable[[Image.Image, int], bytes]
+) -> tuple[Image.Image, bytes] | None:
     while pixels >= 64:
         small = fitted(picture, pixels)
         pixels = small.width * small.height
@@ -58,7 +71,9 @@ def to_file(picture: Image.Image, budget: int, threads: int) -> tuple[Image.Imag
     """The picture at the size that fits, and its AVIF file."""
     pixels = min(16 * budget, MAX_FILE_PIXELS)
     if not (result := _fit(picture, budget, pixels, lambda small, quality: _encode(small, quality, threads))):
-        raise CapacityError(f"the audio holds {budget} bytes, too few for a picture; use longer audio or a lower --snr")
+        raise CapacityError(
+            f"the audio holds {budget} bytes, too few for a picture; use longer audio or a lower --snr"
+        )
     return result
 
 
@@ -89,7 +104,10 @@ def _corrected(canvas: np.ndarray, layer: bytes) -> np.ndarray:
         planes = frame.to_ndarray(format="yuv444p").astype(np.float32)
     except (av.FFmpegError, IndexError, ValueError) as error:
         raise malformed() from error
-    luma, blue, red = (np.asarray(Image.fromarray(p - MIDDLE).resize((width, height), Image.Resampling.LANCZOS)) for p in planes)
+    luma, blue, red = (
+        np.asarray(Image.fromarray(p - MIDDLE).resize((width, height), Image.Resampling.LANCZOS))
+        for p in planes
+    )
     change = np.stack([luma + 1.402 * red, luma - 0.344136 * blue - 0.714136 * red, luma + 1.772 * blue], -1)
     return np.clip(canvas + change, 0, 255)
 
@@ -97,7 +115,9 @@ def _corrected(canvas: np.ndarray, layer: bytes) -> np.ndarray:
 def to_layers(picture: Image.Image, budgets: list[int], threads: int) -> tuple[Image.Image, list[bytes]]:
     """The picture at the size that fits, and a layer for each budget. A layer not worth its bytes is empty."""
     if budgets[0] < LEAST_LAYER:
-        raise CapacityError("the audio is too short or too quiet to hold a picture in robust mode; 10 s of music will do")
+        raise CapacityError(
+            "the audio is too short or too quiet to hold a picture in robust mode; 10 s of music will do"
+        )
     alpha = picture.mode == "RGBA"
     picture = fitted(picture, min(sum(budgets) * PIXELS_PER_BYTE, MAX_LAYERED_PIXELS) / (1 + alpha))
     pixels = np.asarray(picture)
@@ -108,7 +128,12 @@ def to_layers(picture: Image.Image, budgets: list[int], threads: int) -> tuple[I
         head = b"" if layers else struct.pack(">HH?", *picture.size, alpha)
         missing = Image.fromarray(np.clip(np.rint(pixels - canvas + MIDDLE), 0, 255).astype(np.uint8))
         worthwhile = not layers or (budget >= LEAST_LAYER and np.mean((pixels - canvas) ** 2) > 1)
-        result = worthwhile and _fit(missing, budget - len(head), 1.5 * PIXELS_PER_BYTE * budget, lambda small, quality: _bare(small, quality, threads))
+        result = worthwhile and _fit(
+            missing,
+            budget - len(head),
+            1.5 * PIXELS_PER_BYTE * budget,
+            lambda small, quality: _bare(small, quality, threads),
+        )
         layers.append(head + result[1] if result else b"")
         canvas = _corrected(canvas, result[1]) if result else canvas
     return picture, layers

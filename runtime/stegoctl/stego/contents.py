@@ -35,7 +35,9 @@ class File:
 
     def too_large(self, room: int) -> CapacityError:
         fits = max(room - len(File(self.name, b"").pack()), 0)
-        return CapacityError(f"{self.name} has {len(self.data):,} bytes, and this audio holds {fits:,}; use longer audio")
+        return CapacityError(
+            f"{self.name} has {len(self.data):,} bytes, and this audio holds {fits:,}; use longer audio"
+        )
 
     @classmethod
     def unpack(cls, packed: bytes) -> "File":

@@ -58,6 +58,12 @@ def follow(stream: Source, key: Key, provider: str, monitor: Monitor) -> Iterato
                     payload.add(sighting.reading)
                     if len(payload.layers) > before:
                         result = RevealResult.of(found_in(payload), "robust", provider)
-                        yield Update(payload.header.nonce.hex()[:12], seconds, len(payload.layers), payload.total, result)
+                        yield Update(
+                            payload.header.nonce.hex()[:12],
+                            seconds,
+                            len(payload.layers),
+                            payload.total,
+                            result,
+                        )
         except TooDamaged:
             continue  # One malformed payload does not end the broadcast.

@@ -43,7 +43,9 @@ class Key:
 
     def order(self, count: int, row: int = 0) -> np.ndarray:
         """A permutation of range(count)."""
-        return np.argsort(self.stream(count, "<u8", row) >> np.uint64(24) << np.uint64(24) | np.arange(count, dtype="u8"))
+        return np.argsort(
+            self.stream(count, "<u8", row) >> np.uint64(24) << np.uint64(24) | np.arange(count, dtype="u8")
+        )
 
     def scramble(self, blocks: bytes, undo: bool = False) -> bytes:
         """Each 16 bytes through the block cipher. For single blocks that contain a nonce."""

@@ -14,11 +14,11 @@ from stegoctl.track import Track
 SecretInput = PictureInput | File
 
 
-def read_secret(secret: SecretInput | None, exact: bool, cover: Track) -> Image.Image | File:
+def read_secret(secret: SecretInput | None, exact: bool, cover: Track | None = None) -> Image.Image | File:
     """None stands for the cover art in the audio's own tags."""
     if secret is None:
-        if not cover.art:
-            raise InputError(f"{cover.name} has no cover art in its tags")
+        if not (cover and cover.art):
+            raise InputError(f"{cover.name if cover else 'the audio'} has no cover art in its tags")
         secret = cover.art
     if isinstance(secret, File):
         return File(secret.name, read_bytes(secret.data, MAX_FILE, secret.name))
@@ -38,4 +38,6 @@ def refuse_swapped(audio: object) -> None:
             read_picture(audio)
         except InputError:
             return
-        raise InputError(f"{audio} is a picture, not audio: the arguments are swapped, and the audio comes first")
+        raise InputError(
+            f"{audio} is a picture, not audio: the arguments are swapped, and the audio comes first"
+        )

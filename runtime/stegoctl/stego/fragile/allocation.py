@@ -11,7 +11,7 @@ import numpy as np
 OCTAVE = 16
 MAX_LOG_STEP = 12 * OCTAVE
 STEPS = np.rint(2 ** (np.arange(MAX_LOG_STEP + 1) / OCTAVE)).astype(np.int32)
-FINEST = -24  # A quantiser cell finer than this changes no 8-bit pixel.
+FINEST = -44  # A quantiser cell finer than this changes no 8-bit pixel.
 QUANTISER_ERROR = 3.0  # A symbol of deviation s on n levels errs by about 3 (s / n)**2.
 STRENGTHS = range(-6 * OCTAVE, 8 * OCTAVE)
 
@@ -35,7 +35,9 @@ class Allocation:
         low = np.minimum((symbols[self.minor] * self.minor_levels).astype(np.int32), self.minor_levels - 1)
         return high * self.minor_levels + low
 
-    def unpack(self, values: np.ndarray, count: int, noise: float, lost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def unpack(
+        self, values: np.ndarray, count: int, noise: float, lost: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`count` symbols and the deviation of each one's error, given noise of deviation `noise`."""
         symbols, blur = np.full(count + 1, 0.5, np.float32), np.ones(count + 1, np.float32)
         high, low = np.divmod(values, self.minor_levels)

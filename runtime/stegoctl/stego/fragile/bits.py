@@ -28,13 +28,22 @@ class Plan:
         self.spacing = spacing
         self._largest = loudness.largest_steps(snr)
         self._most = np.log2(np.maximum(self._largest / spacing, 1)).astype(np.int32).clip(max=MOST_BITS)
-        self._head_start = np.argsort(np.argsort(loudness.quietest)) / len(self._most)
+        self._head_start = np.argsort(np.argsort(loudness.level)) / len(self._most)
         self._loudness, self._budget = loudness, loudness.energy.sum() * 10 ** (-snr / 10)
         # Loud blocks come first, and the table shrinks as it fills up to its caps, so this bounds its size.
-        self._directory = max(len(pack_table(self._table(level), np.zeros(0, int))) for level in np.arange(0.5, MOST_BITS))
-        self.reservation = directory.reserve(loudness, self._largest, self._budget, lambda taken: self._directory * 9 // 8 + 2 * len(taken) + 32)
+        self._directory = max(
+            len(pack_table(self._table(level), np.zeros(0, int))) for level in np.arange(0.5, MOST_BITS)
+        )
+        self.reservation = directory.reserve(
+            loudness,
+            self._largest,
+            self._budget,
+            lambda taken: self._directory * 9 // 8 + 2 * len(taken) + 32,
+        )
         self._most[self.reservation.blocks] = 0
-        self._top = self._search(lambda table: self._noise(table) > (self._budget - self.reservation.noise) * 0.97)[0]
+        self._top = self._search(
+            lambda table: self._noise(table) > (self._budget - self.reservation.noise) * 0.97
+        )[0]
 
     def _table(self, level: float) -> np.ndarray:
         return np.minimum((level + self._head_start).astype(np.int32), self._most)
@@ -58,10 +67,14 @@ class Plan:
         if length > self.capacity:
             raise CapacityError(f"{length:,} bytes do not fit, and {self.capacity:,} would")
         needed = erasure.coded_length(length + TAG)
-        return self._table(min(self._search(lambda table: table.sum() * BYTES_PER_BIT >= needed)[1], self._top))
+        return self._table(
+            min(self._search(lambda table: table.sum() * BYTES_PER_BIT >= needed)[1], self._top)
+        )
 
 
-def _batches(table: np.ndarray, spacing: int, key: Key) -> Iterator[tuple[Ink, np.ndarray, np.ndarray, np.ndarray]]:
+def _batches(
+    table: np.ndarray, spacing: int, key: Key
+) -> Iterator[tuple[Ink, np.ndarray, np.ndarray, np.ndarray]]:
     """Blocks of one ink, with their pads and the rows of 64 bytes that they hold. Bytes run in order of time."""
     used = np.flatnonzero(table)
     starts = np.cumsum(table, dtype=np.int64) - table
@@ -73,7 +86,9 @@ def _batches(table: np.ndarray, spacing: int, key: Key) -> Iterator[tuple[Ink, n
             yield Ink(spacing, bits), blocks[same], pads[same], starts[blocks[same], None] + np.arange(bits)
 
 
-def hide(carrier: Carrier, plan: Plan, kind: Kind, data: bytes, own: Key, monitor: Monitor) -> tuple[directory.Reservation, bytes]:
+def hide(
+    carrier: Carrier, plan: Plan, kind: Kind, data: bytes, own: Key, monitor: Monitor
+) -> tuple[directory.Reservation, bytes]:
     table = plan.table_for(len(data))
     coded = erasure.protect(own.seal(data))
     rows = np.pad(coded, (0, int(table.sum()) * BYTES_PER_BIT - len(coded))).reshape(-1, BYTES_PER_BIT)
@@ -81,14 +96,20 @@ def hide(carrier: Carrier, plan: Plan, kind: Kind, data: bytes, own: Key, monito
         monitor("hiding", int(places[0, 0]), len(rows))
         values = ink.values(rows[places].tobytes()).reshape(-1, BLOCK)
         carrier.put(blocks, set_modulo(carrier.take(blocks), values + pads, ink.step, carrier.limit))
-    return plan.reservation, struct.pack(">BBI", kind, plan.spacing, len(data) + TAG) + pack_table(table, plan.reservation.blocks)
+    return plan.reservation, struct.pack(">BBI", kind, plan.spacing, len(data) + TAG) + pack_table(
+        table, plan.reservation.blocks
+    )
 
 
 def reveal(carrier: Carrier, reader: Reader, own: Key, monitor: Monitor) -> tuple[bytes, int]:
     """The bytes, and how many packets had to be repaired."""
     spacing, length = reader.fields("BI")
     table = unpack_table(reader, carrier.count)
-    if spacing not in (1, STURDY) or not TAG <= length <= MAX_FILE + FILE_OVERHEAD + TAG or table.max(initial=0) > MOST_BITS:
+    if (
+        spacing not in (1, STURDY)
+        or not TAG <= length <= MAX_FILE + FILE_OVERHEAD + TAG
+        or table.max(initial=0) > MOST_BITS
+    ):
         raise malformed()
     size = erasure.coded_length(length)
     if not size <= int(table.sum()) * BYTES_PER_BIT <= 2 * size:
@@ -96,7 +117,9 @@ def reveal(carrier: Carrier, reader: Reader, own: Key, monitor: Monitor) -> tupl
     rows = np.empty((int(table.sum()), BYTES_PER_BIT), np.uint8)
     for ink, blocks, pads, places in _batches(table, spacing, own):
         monitor("revealing", int(places[0, 0]), len(rows))
-        rows[places] = ink.read(np.rint(carrier.take(blocks)).astype(np.int32) - pads)[0].reshape(*places.shape, -1)
+        rows[places] = ink.read(np.rint(carrier.take(blocks)).astype(np.int32) - pads)[0].reshape(
+            *places.shape, -1
+        )
     recovered = erasure.recover(rows.ravel()[:size], length)
     if recovered is None or (data := own.unseal(recovered[0])) is None:
         raise TooDamaged("found a payload, but it is too damaged to read exactly")

@@ -28,21 +28,25 @@ def set_modulo(samples: np.ndarray, values: np.ndarray, steps: np.ndarray | int,
 class Loudness:
     """For each block, in units of the grid."""
 
-    quietest: np.ndarray  # The deviation of its quietest quarter, so that noise does not run into a pause.
+    level: (
+        np.ndarray
+    )  # Its deviation, or less where a quarter is much quieter, so that noise stays out of pauses.
     energy: np.ndarray
 
     def in_units_of(self, factor: float) -> "Loudness":
-        return Loudness(self.quietest * factor, self.energy * factor**2)
+        return Loudness(self.level * factor, self.energy * factor**2)
 
     @property
     def typical(self) -> float:
-        return float(np.sqrt(np.sum(self.quietest**4) / max(np.sum(self.quietest**2), 1e-30)))
+        return float(np.sqrt(np.sum(self.level**4) / max(np.sum(self.level**2), 1e-30)))
 
     def largest_steps(self, snr: float, share: float = 1.0) -> np.ndarray:
         """How large a step each block hides, if `share` of its samples are set. Below 2, none."""
-        steps = self.quietest * (12 / share) ** 0.5 * 10 ** ((LOCAL_ALLOWANCE - snr) / 20)
+        steps = self.level * (12 / share) ** 0.5 * 10 ** ((LOCAL_ALLOWANCE - snr) / 20)
         # Where even the loud parts hide no step, a few of their samples still can take the smallest.
-        return np.where(self.quietest >= max(1, 0.3 * self.typical), np.maximum(steps, 2), steps * (self.quietest >= 1))
+        return np.where(
+            self.level >= max(1, 0.3 * self.typical), np.maximum(steps, 2), steps * (self.level >= 1)
+        )
 
 
 class Carrier:
@@ -86,7 +90,13 @@ class Carrier:
             self.track.write(first * BLOCK, frames.reshape(-1, self.track.channels) / self.limit)
 
     def loudness(self) -> Loudness:
-        parts = [(b.reshape(len(b), 4, -1).std(2).min(1), np.einsum("ij,ij->i", b, b)) for _, b in self.sweep()]
+        parts = [
+            (
+                np.minimum(blocks.std(1), 3 * blocks.reshape(len(blocks), 4, -1).std(2).min(1)),
+                np.square(blocks).sum(1),
+            )
+            for _, blocks in self.sweep()
+        ]
         return Loudness(*(np.concatenate([[], *(part[i] for part in parts)]) for i in range(2)))
 
 
@@ -100,7 +110,7 @@ def prepare(track: Track) -> tuple[Carrier, Loudness]:
     loudness = Carrier(track, 16).loudness()
     bits = 8 if track.depth == "u8" else 24 if 24 in grids(track) and loudness.typical < 128 else 16
     loudness = loudness.in_units_of(2.0 ** (bits - 16))
-    if len(loudness.energy) and loudness.quietest.max() < 1:
+    if len(loudness.energy) and loudness.level.max() < 1:
         raise CapacityError(f"{track.name} is silent, so there is no sound to hide anything in")
     if np.count_nonzero(loudness.largest_steps(100) >= 2) < MIN_BLOCKS:
         least = 2 * MIN_BLOCKS * BLOCK / track.channels / track.rate

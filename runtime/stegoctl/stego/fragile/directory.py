@@ -53,7 +53,10 @@ INKS = [Ink(5, 4), Ink(5, 3), Ink(5, 2), Ink(3, 2), Ink(3, 1), Ink(1, 1)]  # The
 def to_digits(data: np.ndarray, bits: int) -> np.ndarray:
     """Bytes along the last axis as digits of `bits` bits, the highest bit first."""
     planes = np.unpackbits(data, axis=-1).reshape(*data.shape[:-1], -1, bits)
-    return sum((planes[..., bit].astype(np.int32) << (bits - 1 - bit) for bit in range(1, bits)), planes[..., 0].astype(np.int32) << (bits - 1))
+    return sum(
+        (planes[..., bit].astype(np.int32) << (bits - 1 - bit) for bit in range(1, bits)),
+        planes[..., 0].astype(np.int32) << (bits - 1),
+    )
 
 
 def from_digits(digits: np.ndarray, bits: int) -> np.ndarray:
@@ -84,7 +87,9 @@ class Reservation:
         return self.ink.noise(len(self.blocks))
 
 
-def reserve(loudness: Loudness, largest: np.ndarray, budget: float, length: Callable[[np.ndarray], int]) -> Reservation:
+def reserve(
+    loudness: Loudness, largest: np.ndarray, budget: float, length: Callable[[np.ndarray], int]
+) -> Reservation:
     """Choose the ink and the blocks. `length` gives the directory's size once those blocks are taken."""
     usable = np.flatnonzero(largest >= 2)
     size = length(usable[:0])
@@ -101,7 +106,7 @@ def reserve(loudness: Loudness, largest: np.ndarray, budget: float, length: Call
     copies = 2 if 100 * count < len(usable) and 20 * ink.noise(count) < budget else 1
     while count < len(usable) * 0.8 and ink.noise(count * copies) < budget * 0.9:
         parts = np.array_split(usable, copies)
-        reservation = Reservation(ink, [part[np.argsort(-loudness.quietest[part])[:count]] for part in parts])
+        reservation = Reservation(ink, [part[np.argsort(-loudness.level[part])[:count]] for part in parts])
         if (needed := ink.blocks_for(length(reservation.blocks))) <= count:
             return reservation
         count = needed
@@ -114,13 +119,21 @@ def write(carrier: Carrier, reservation: Reservation, key: Key, nonce: bytes, co
     room = BLOCK * ink.bits // 8 - LINK
     probe = Ink(ink.spacing, 1)
     for chain in reservation.chains:
-        data = (bytes(PROBE * ink.bits // 8) + struct.pack(">I", len(sealed)) + sealed).ljust(len(chain) * room, b"\0")
-        rows = [data[i * room : (i + 1) * room] + struct.pack(">I", after) for i, after in enumerate(np.roll(chain, -1))]
+        data = (bytes(PROBE * ink.bits // 8) + struct.pack(">I", len(sealed)) + sealed).ljust(
+            len(chain) * room, b"\0"
+        )
+        rows = [
+            data[i * room : (i + 1) * room] + struct.pack(">I", after)
+            for i, after in enumerate(np.roll(chain, -1))
+        ]
         values = ink.values(b"".join(rows)).reshape(-1, BLOCK)
         values += np.stack([pad(own.derive("pad"), BLOCK, int(block)) for block in chain])
         steps = np.full(values.shape, ink.step, np.int32)
         opening = key.derive("fragile cipher").scramble(nonce + bytes(5) + bytes([VERSION, ink.bits]))
-        values[0, :PROBE], steps[0, :PROBE] = probe.values(opening) + _probe_pad(key, int(chain[0]), 1)[0], probe.step
+        values[0, :PROBE], steps[0, :PROBE] = (
+            probe.values(opening) + _probe_pad(key, int(chain[0]), 1)[0],
+            probe.step,
+        )
         carrier.put(chain, set_modulo(carrier.take(chain), values, steps, carrier.limit))
 
 
@@ -156,7 +169,9 @@ class Opening:
         index = np.array([self.block])
         noise = np.random.default_rng().integers(0, 2, (1, PROBE)) * self.ink.spacing
         samples = self.carrier.take(index, slice(PROBE))
-        marked = set_modulo(samples, np.rint(samples).astype(np.int32) + noise, 2 * self.ink.spacing, self.carrier.limit)
+        marked = set_modulo(
+            samples, np.rint(samples).astype(np.int32) + noise, 2 * self.ink.spacing, self.carrier.limit
+        )
         self.carrier.put(index, marked, np.arange(PROBE))
 
 
@@ -166,11 +181,17 @@ def openings(track: Track, key: Key) -> Iterator[Opening]:
         pads = _probe_pad(key, first, len(blocks))
         for bits in grids(track):
             # Every probe's step divides 30, and bytes are quicker to work on.
-            residues = ((np.rint(blocks[:, :PROBE] * 2.0 ** (bits - 16)).astype(np.int64) - pads) % 30).astype(np.uint8)
+            residues = (
+                (np.rint(blocks[:, :PROBE] * 2.0 ** (bits - 16)).astype(np.int64) - pads) % 30
+            ).astype(np.uint8)
             for spacing in SPACINGS:
                 ones = ((np.arange(30) + spacing // 2) % (2 * spacing) >= spacing)[residues]
-                plain = np.frombuffer(cipher.scramble(np.packbits(ones).tobytes(), undo=True), np.uint8).reshape(-1, 16)
+                plain = np.frombuffer(
+                    cipher.scramble(np.packbits(ones).tobytes(), undo=True), np.uint8
+                ).reshape(-1, 16)
                 for row in np.flatnonzero(~plain[:, NONCE:-2].any(1)):
                     check_version(int(plain[row, -2]))
                     if (ink := Ink(spacing, int(plain[row, -1]))) in INKS:
-                        yield Opening(Carrier(track, bits), first + int(row), ink, plain[row, :NONCE].tobytes())
+                        yield Opening(
+                            Carrier(track, bits), first + int(row), ink, plain[row, :NONCE].tobytes()
+                        )

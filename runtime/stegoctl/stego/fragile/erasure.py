@@ -55,13 +55,19 @@ def largest_length(room: int) -> int:
 
 def _checksums(bodies: np.ndarray) -> np.ndarray:
     rows = bodies.reshape(-1, BODY)
-    return np.array([zlib.crc32(row, index) for index, row in enumerate(rows)], ">u4").view(np.uint8).reshape(*bodies.shape[:-1], 4)
+    return (
+        np.array([zlib.crc32(row, index) for index, row in enumerate(rows)], ">u4")
+        .view(np.uint8)
+        .reshape(*bodies.shape[:-1], 4)
+    )
 
 
 def protect(data: bytes) -> np.ndarray:
     count, groups = _shape(len(data))
     packets = np.empty((count + PARITY, groups, PACKET), np.uint8)
-    packets[:count, :, :BODY] = np.frombuffer(data.ljust(count * groups * BODY, b"\0"), np.uint8).reshape(count, groups, BODY)
+    packets[:count, :, :BODY] = np.frombuffer(data.ljust(count * groups * BODY, b"\0"), np.uint8).reshape(
+        count, groups, BODY
+    )
     packets[count:, :, :BODY] = _parity(packets[:count, :, :BODY])
     packets[..., BODY:] = _checksums(packets[..., :BODY])
     return packets.ravel()

@@ -31,13 +31,18 @@ def picture_snr(loudness: Loudness, pixels: int) -> float:
     if symbols.room(loudness, snr := PICTURE_SNR + 7.5 * math.log10(spare)) >= 1.1 * pixels:
         return snr
     enough = min(max(pixels, 1024), USEFUL_PIXELS)
-    return next((snr for snr in (PICTURE_SNR, *LAST_RESORTS) if symbols.room(loudness, snr) >= enough), LAST_RESORTS[-1])
+    return next(
+        (snr for snr in (PICTURE_SNR, *LAST_RESORTS) if symbols.room(loudness, snr) >= enough),
+        LAST_RESORTS[-1],
+    )
 
 
 def capacity(track: Track, snr: float | None) -> tuple[int, int]:
     """Pixels and bytes."""
     _, loudness = prepare(track)
-    return int(symbols.room(loudness, (snr or PICTURE_SNR) + MARGIN)), bits.Plan(loudness, (snr or FILE_SNR) + MARGIN).capacity
+    return int(symbols.room(loudness, (snr or PICTURE_SNR) + MARGIN)), bits.Plan(
+        loudness, (snr or FILE_SNR) + MARGIN
+    ).capacity
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,16 @@ class Writer:
         carrier, loudness = prepare(self.track)
         snr = (self.snr or picture_snr(loudness, picture.width * picture.height)) + self.margin
         small = symbols.shrunk(picture, symbols.room(loudness, snr) / (1.3 if picture.mode == "RGBA" else 1))
-        dither = self._finish(carrier, lambda own: symbols.hide(carrier, loudness, small, snr, networks, own, self.monitor))
+        dither = self._finish(
+            carrier, lambda own: symbols.hide(carrier, loudness, small, snr, networks, own, self.monitor)
+        )
         return Placed(small, LOSSLESS + (dither and ", and 16-bit dither with some blur") + FRAGILE)
 
     def avif(self, picture: Image.Image, threads: int) -> Placed:
         carrier, loudness = prepare(self.track)
-        plan = bits.Plan(loudness, (self.snr or picture_snr(loudness, picture.width * picture.height)) + self.margin)
+        plan = bits.Plan(
+            loudness, (self.snr or picture_snr(loudness, picture.width * picture.height)) + self.margin
+        )
         small, data = avif.to_file(picture, plan.capacity, threads)
         self._finish(carrier, lambda own: bits.hide(carrier, plan, Kind.AVIF, data, own, self.monitor))
         return Placed(small, LOSSLESS + FRAGILE)
@@ -77,9 +86,19 @@ class Writer:
         if len(data) > plan.capacity:
             raise file.too_large(plan.capacity)
         if len(data) < plan.capacity / 8:  # There is room to spare for steps that withstand dither.
-            plan = max(bits.Plan(loudness, snr, bits.STURDY), plan, key=lambda option: option.capacity >= len(data))
-        dither = self._finish(carrier, lambda own: bits.hide(carrier, plan, Kind.FILE, data, own, self.monitor))
-        return Placed(file, LOSSLESS + ", small local damage" + (", 16-bit dither" if dither and plan.spacing > 1 else "") + FRAGILE)
+            plan = max(
+                bits.Plan(loudness, snr, bits.STURDY), plan, key=lambda option: option.capacity >= len(data)
+            )
+        dither = self._finish(
+            carrier, lambda own: bits.hide(carrier, plan, Kind.FILE, data, own, self.monitor)
+        )
+        return Placed(
+            file,
+            LOSSLESS
+            + ", small local damage"
+            + (", 16-bit dither" if dither and plan.spacing > 1 else "")
+            + FRAGILE,
+        )
 
 
 def reveal(track: Track, key: Key, lookup: Callable[[bytes], Networks], monitor: Monitor) -> Found | None:
@@ -95,7 +114,13 @@ def reveal(track: Track, key: Key, lookup: Callable[[bytes], Networks], monitor:
             raise malformed()
         data, repaired = bits.reveal(opening.carrier, reader, own, monitor)
         detail = f"{repaired} damaged packets were repaired" if repaired else ""
-        return Found(File.unpack(data), "exact", True, detail) if kind == Kind.FILE else Found(avif.from_file(data), "avif", True, detail)
+        return (
+            Found(File.unpack(data), "exact", True, detail)
+            if kind == Kind.FILE
+            else Found(avif.from_file(data), "avif", True, detail)
+        )
     if seen:
-        raise TooDamaged("found a payload, but it is too damaged to read; fragile mode needs the samples unchanged")
+        raise TooDamaged(
+            "found a payload, but it is too damaged to read; fragile mode needs the samples unchanged"
+        )
     return None

@@ -63,7 +63,9 @@ def room(loudness: Loudness, snr: float) -> float:
 def shrunk(picture: Image.Image, pixels: float) -> Image.Image:
     """The largest copy that fits, counting the networks' padding."""
     if pixels < GRID**2:
-        raise CapacityError("the audio is too short or too quiet for this SNR; use longer audio or a lower --snr")
+        raise CapacityError(
+            "the audio is too short or too quiet for this SNR; use longer audio or a lower --snr"
+        )
     share, (width, height) = 1.0, picture.size
     while _padded(math.ceil(width * share)) * _padded(math.ceil(height * share)) > pixels:
         share *= 0.99
@@ -89,10 +91,17 @@ def _deal(table: np.ndarray, counts: list[int], tiles: list[Tile]) -> Iterator[S
         yield Slots(blocks, COLUMNS[:fill], np.repeat(table[blocks].astype(np.int16) * LEVEL, fill))
 
 
-def _analyse(picture: Image.Image, tiles: list[Tile], networks: Networks, monitor: Monitor) -> Iterator[tuple[Sketch, np.ndarray]]:
+def _analyse(
+    picture: Image.Image, tiles: list[Tile], networks: Networks, monitor: Monitor
+) -> Iterator[tuple[Sketch, np.ndarray]]:
     for index, tile in enumerate(tiles):
         monitor("analysing", index, len(tiles))
-        box = tile.columns.start, tile.rows.start, min(tile.columns.stop, picture.width), min(tile.rows.stop, picture.height)
+        box = (
+            tile.columns.start,
+            tile.rows.start,
+            min(tile.columns.stop, picture.width),
+            min(tile.rows.stop, picture.height),
+        )
         pixels = np.asarray(picture.crop(box))[..., [3, 3, 3] if tile.alpha else slice(3)]
         margins = [(0, want - have) for want, have in zip((*tile.shape, 3), pixels.shape, strict=True)]
         sketch, symbols = networks.hide(np.pad(pixels, margins, "edge"))
@@ -101,7 +110,9 @@ def _analyse(picture: Image.Image, tiles: list[Tile], networks: Networks, monito
 
 def _table(loudness: Loudness, snr: float, symbols: int) -> np.ndarray:
     usable = np.flatnonzero(loudness.largest_steps(snr) >= 2)
-    used = usable[np.linspace(0, len(usable) - 1, min(len(usable), max(symbols // LEAST_FILL, 256))).astype(int)]
+    used = usable[
+        np.linspace(0, len(usable) - 1, min(len(usable), max(symbols // LEAST_FILL, 256))).astype(int)
+    ]
     steps = loudness.largest_steps(snr, min(1, max(symbols / len(used), 1) / BLOCK))[used]
     table = np.zeros(len(loudness.energy), np.uint8)
     table[used] = np.minimum(np.log2(steps) * allocation.OCTAVE, allocation.MAX_LOG_STEP) // LEVEL
@@ -109,7 +120,13 @@ def _table(loudness: Loudness, snr: float, symbols: int) -> np.ndarray:
 
 
 def hide(
-    carrier: Carrier, loudness: Loudness, picture: Image.Image, snr: float, networks: Networks, own: Key, monitor: Monitor
+    carrier: Carrier,
+    loudness: Loudness,
+    picture: Image.Image,
+    snr: float,
+    networks: Networks,
+    own: Key,
+    monitor: Monitor,
 ) -> tuple[directory.Reservation, bytes]:
     """Set the symbols, and return the directory that describes them."""
     alpha = picture.mode == "RGBA"
@@ -121,24 +138,37 @@ def hide(
     budget = loudness.energy[table > 0].sum() * 10 ** (-snr / 10)
     fixed = len(head) + len(tiles) * struct.calcsize(">" + TILE_FIELDS)
     largest = loudness.largest_steps(snr) * (table > 0)
-    reservation = directory.reserve(loudness, largest, budget, lambda taken: fixed + len(pack_table(table, taken)))
+    reservation = directory.reserve(
+        loudness, largest, budget, lambda taken: fixed + len(pack_table(table, taken))
+    )
     content = head + pack_table(table, reservation.blocks)
     table[reservation.blocks] = 0
     total = int(np.count_nonzero(table))
     if total < len(tiles):
         raise CapacityError("the audio is too short for a picture of this shape")
-    needs = np.cumsum([0, *(np.maximum(networks.scales(s) - LEVEL, 0).sum() + s.classes.size for s in sketches)])
+    needs = np.cumsum(
+        [0, *(np.maximum(networks.scales(s) - LEVEL, 0).sum() + s.classes.size for s in sketches)]
+    )
     counts = (np.diff(needs * (total - len(tiles)) // needs[-1]) + 1).tolist()
     for index, slots in enumerate(_deal(table, counts, tiles)):
         monitor("hiding", index, len(tiles))
         share = (budget - reservation.noise) * counts[index] / total
         values = (symbols[index].astype(np.float32) + 0.5) / 65536
-        fields = _set_tile(carrier, slots, networks.scales(sketches[index]), values, share, own.derive("tile", bytes([index % 256, index // 256])))
+        fields = _set_tile(
+            carrier,
+            slots,
+            networks.scales(sketches[index]),
+            values,
+            share,
+            own.derive("tile", bytes([index % 256, index // 256])),
+        )
         content += struct.pack(">" + TILE_FIELDS, counts[index], *fields)
     return reservation, content
 
 
-def _set_tile(carrier: Carrier, slots: Slots, scales: np.ndarray, symbols: np.ndarray, budget: float, key: Key) -> tuple[int, int, int]:
+def _set_tile(
+    carrier: Carrier, slots: Slots, scales: np.ndarray, symbols: np.ndarray, budget: float, key: Key
+) -> tuple[int, int, int]:
     before = carrier.take(slots.blocks, slots.columns)
     strength, pairing = allocation.choose(scales, slots.caps, budget * 0.98)
     used = before.ravel()[: len(scales)]
@@ -155,7 +185,14 @@ def _set_tile(carrier: Carrier, slots: Slots, scales: np.ndarray, symbols: np.nd
     return strength, pairing, zlib.crc32(values.astype(">u2"))
 
 
-def reveal(carrier: Carrier, reader: Reader, noise: float, lookup: Callable[[bytes], Networks], own: Key, monitor: Monitor) -> Found:
+def reveal(
+    carrier: Carrier,
+    reader: Reader,
+    noise: float,
+    lookup: Callable[[bytes], Networks],
+    own: Key,
+    monitor: Monitor,
+) -> Found:
     width, height, alpha = reader.fields("HH?")
     check_size(width, height)
     networks, tiles = lookup(reader.take(ID_BYTES)), _tiles(width, height, alpha)
@@ -182,7 +219,9 @@ def reveal(carrier: Carrier, reader: Reader, noise: float, lookup: Callable[[byt
         whole = zlib.crc32(values.astype(">u2")) == checksum
         muted = np.repeat(~samples.any(1) & (not whole), samples.shape[1])[:count]  # Cut off, or silenced.
         part = networks.reveal(sketch, *plan.unpack(values, len(scales), 0 if whole else noise, muted))
-        pixels[tile.rows, tile.columns, slice(3, 4) if tile.alpha else slice(3)] = _alpha(part) if tile.alpha else part
+        pixels[tile.rows, tile.columns, slice(3, 4) if tile.alpha else slice(3)] = (
+            _alpha(part) if tile.alpha else part
+        )
         intact &= whole
     detail = "" if intact else "the samples have changed since it was hidden, so the picture is less exact"
     return Found(Image.fromarray(pixels[:height, :width]), networks.bundle.name, intact, detail)

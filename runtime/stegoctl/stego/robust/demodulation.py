@@ -6,7 +6,18 @@ import numpy as np
 import soxr
 
 from stegoctl.stego.robust import marking
-from stegoctl.stego.robust.layout import CENTRES, COLUMNS, CYCLE, FRAMES, QUIETER, SPREADS, STARTS, TILE, Layout, gain
+from stegoctl.stego.robust.layout import (
+    CENTRES,
+    COLUMNS,
+    CYCLE,
+    FRAMES,
+    QUIETER,
+    SPREADS,
+    STARTS,
+    TILE,
+    Layout,
+    gain,
+)
 from stegoctl.stego.robust.marking import INNER, SYMBOL_STEPS
 from stegoctl.stego.robust.timing import LOW_CUT, Timing
 from stegoctl.stego.robust.transform import FLOOR
@@ -42,29 +53,44 @@ class Symbols:
         self.cosines, self.sines = layout.project(cosines), layout.project(sines)
         self.levels = np.log2(envelope[..., STARTS + SPREADS // 2] / FLOOR).reshape(self.cosines.shape)
         count = self.cosines.shape[1]
-        self._times = ((np.arange(count, dtype=np.float32)[:, None] + _FRAME_TIMES) / count * 2 - 1)
+        self._times = (np.arange(count, dtype=np.float32)[:, None] + _FRAME_TIMES) / count * 2 - 1
 
     def _shapes(self, symbols: np.ndarray | slice) -> np.ndarray:
         """What a channel does to phase: a delay, its drift and its bend, a high-pass, and other filters."""
         radians, times = _RADIANS[symbols], self._times[:, symbols]
         low = -np.minimum(LOW_CUT / radians, 1.5)
-        return np.stack(np.broadcast_arrays(radians, radians * times, low, radians * (times**2 - 1 / 3), low**2, radians**3, np.float32(1))).astype(np.float32)
+        return np.stack(
+            np.broadcast_arrays(
+                radians, radians * times, low, radians * (times**2 - 1 / 3), low**2, radians**3, np.float32(1)
+            )
+        ).astype(np.float32)
 
-    def turned(self, angles: np.ndarray, symbols: np.ndarray | slice, streams: slice | int = slice(None)) -> np.ndarray:
-        return (self.cosines[streams][..., symbols] * np.cos(angles) + self.sines[streams][..., symbols] * np.sin(angles)) / SYMBOL_STEPS[symbols]
+    def turned(
+        self, angles: np.ndarray, symbols: np.ndarray | slice, streams: slice | int = slice(None)
+    ) -> np.ndarray:
+        return (
+            self.cosines[streams][..., symbols] * np.cos(angles)
+            + self.sines[streams][..., symbols] * np.sin(angles)
+        ) / SYMBOL_STEPS[symbols]
 
     def equalise(self, delay: float, low_cut: float) -> tuple[np.ndarray, int] | None:
         """Every symbol's cycles and the sender's strength, or None if the pilots are not there."""
         pilots, dither = self.layout.pilots, self.layout.pilot_dither[0]
         shapes = self._shapes(pilots)
         flat = shapes.reshape(len(shapes), -1)
-        cosines, sines = ((part[0][:, pilots] / SYMBOL_STEPS[pilots]).ravel() for part in (self.cosines, self.sines))
+        cosines, sines = (
+            (part[0][:, pilots] / SYMBOL_STEPS[pilots]).ravel() for part in (self.cosines, self.sines)
+        )
         dither = np.tile(dither, shapes.shape[1])
 
-        def scores(fits: np.ndarray, strengths: list[int], some: np.ndarray | slice = slice(None)) -> np.ndarray:
+        def scores(
+            fits: np.ndarray, strengths: list[int], some: np.ndarray | slice = slice(None)
+        ) -> np.ndarray:
             angles = fits.astype(np.float32) @ flat[:, some]
             cycles = cosines[some] * np.cos(angles) + sines[some] * np.sin(angles)
-            sums = [agreement(cycles / np.float32(gain(strength)) - dither[some]).sum(1) for strength in strengths]
+            sums = [
+                agreement(cycles / np.float32(gain(strength)) - dither[some]).sum(1) for strength in strengths
+            ]
             return np.array(sums) / np.sqrt(cycles.shape[1] / 2)
 
         # The low pilots forgive a rough delay, so they choose the strength and the high-pass.
@@ -97,7 +123,11 @@ class Symbols:
             table = levels.reshape(-1, COLUMNS)
             usual = table - table.mean(0)
             contrasts = usual, usual - usual.mean(1, keepdims=True)
-            kinds = [pitch, time, *(np.clip(c * 2 + 5, 0, 9).astype(np.int32).reshape(levels.shape) for c in contrasts)]
+            kinds = [
+                pitch,
+                time,
+                *(np.clip(c * 2 + 5, 0, 9).astype(np.int32).reshape(levels.shape) for c in contrasts),
+            ]
             held = agreement(cycles[stream][:, pilots] - self.layout.pilot_dither[stream]).ravel()
             audible = np.clip(levels, 0, 1)
             expected = audible * _product_model(held, audible[:, pilots].ravel(), kinds, pilots)
@@ -106,15 +136,24 @@ class Symbols:
         return result
 
 
-def _product_model(held: np.ndarray, weights: np.ndarray, kinds: list[np.ndarray], pilots: np.ndarray) -> np.ndarray:
+def _product_model(
+    held: np.ndarray, weights: np.ndarray, kinds: list[np.ndarray], pilots: np.ndarray
+) -> np.ndarray:
     known = [kind[:, pilots].ravel() for kind in kinds]
     factors = [np.ones(kind.max() + 1, np.float32) for kind in kinds]
     for _ in range(2):
         for index, labels in enumerate(known):
-            others = weights * np.prod([f[k] for i, (f, k) in enumerate(zip(factors, known, strict=True)) if i != index], 0)
+            others = weights * np.prod(
+                [f[k] for i, (f, k) in enumerate(zip(factors, known, strict=True)) if i != index], 0
+            )
             prior = 4.0 * (index > 0)  # Factors with little evidence stay near 1.
-            sums = (np.bincount(labels, values, len(factors[index])) for values in (held * others, others * others))
-            factors[index] = np.maximum((next(sums) + prior) / (next(sums) + prior + 1e-3), 0).astype(np.float32)
+            sums = (
+                np.bincount(labels, values, len(factors[index]))
+                for values in (held * others, others * others)
+            )
+            factors[index] = np.maximum((next(sums) + prior) / (next(sums) + prior + 1e-3), 0).astype(
+                np.float32
+            )
     return np.prod([factor[kind] for factor, kind in zip(factors, kinds, strict=True)], 0)
 
 
@@ -125,7 +164,9 @@ def demodulate(streams: np.ndarray, timing: Timing, layout: Layout) -> Reading |
         start /= 1 + timing.drift
     else:
         start += timing.drift * streams.shape[1] / 2
-    start = (start + TILE * 7 / 8) % TILE - TILE * 7 / 8  # A tile that is cut counts, unless next to nothing is left.
+    start = (
+        start + TILE * 7 / 8
+    ) % TILE - TILE * 7 / 8  # A tile that is cut counts, unless next to nothing is left.
     whole, count = round(start), max(int((streams.shape[1] - start) / TILE + 7 / 8), 1)
     low, high = (edge + whole for edge in marking.span(0, count))
     padded = np.pad(streams, ((0, 0), (max(-low, 0), max(high - streams.shape[1], 0))))

@@ -25,13 +25,21 @@ class Band(NamedTuple):
     decibels: float  # The mark's power against the envelope.
 
 
-BANDS = (Band(4, 44, 1, -18), Band(44, 92, 1, -17), Band(92, 184, 2, -17), Band(184, 352, 6, -17), Band(352, 704, 16, -17))
+BANDS = (
+    Band(4, 44, 1, -18),
+    Band(44, 92, 1, -17),
+    Band(92, 184, 2, -17),
+    Band(184, 352, 6, -17),
+    Band(352, 704, 16, -17),
+)
 SPREADS = np.concatenate([np.full((b.high - b.low) // b.spread, b.spread) for b in BANDS])
 STARTS = BANDS[0].low + np.cumsum(SPREADS) - SPREADS
 COLUMNS = len(SPREADS)  # Symbols in a frame. Symbol i of a tile is column i % COLUMNS of frame i // COLUMNS.
 BAND_OF = np.searchsorted([band.high for band in BANDS], STARTS, "right")
 CENTRES = (STARTS + SPREADS / 2) * np.pi / HOP  # Radians a sample.
-STEPS = (np.sqrt(12 * SPREADS * 10 ** (np.array([band.decibels for band in BANDS])[BAND_OF] / 10)) / COMPENSATION).astype(np.float32)
+STEPS = (
+    np.sqrt(12 * SPREADS * 10 ** (np.array([band.decibels for band in BANDS])[BAND_OF] / 10)) / COMPENSATION
+).astype(np.float32)
 SECOND_BANDS = 3  # The second stream uses only this many bands.
 _COLUMN_OF_BIN = np.repeat(np.arange(COLUMNS), SPREADS)
 
@@ -50,16 +58,27 @@ class Layout:
 
     def __init__(self, key: Key) -> None:
         self.key = key.derive("robust")
-        signs = 1 - 2 * (self.key.derive("signs").stream(FRAMES * BINS) & 1).astype(np.float32).reshape(FRAMES, BINS)
+        signs = 1 - 2 * (self.key.derive("signs").stream(FRAMES * BINS) & 1).astype(np.float32).reshape(
+            FRAMES, BINS
+        )
         self._signs = signs[:, BANDS[0].low :] / np.sqrt(SPREADS[_COLUMN_OF_BIN]).astype(np.float32)
         order = self.key.derive("roles").order(FRAMES * COLUMNS)
         bands = [order[BAND_OF[order % COLUMNS] == index] for index in range(len(BANDS))]
-        parts = [np.split(band, np.cumsum([len(band) // 20, 16 * (i < 2), 56 * (i < 2)])) for i, band in enumerate(bands)]
-        self.pilots, self.index, self.header = (np.concatenate([part[role] for part in parts]) for role in range(3))
+        parts = [
+            np.split(band, np.cumsum([len(band) // 20, 16 * (i < 2), 56 * (i < 2)]))
+            for i, band in enumerate(bands)
+        ]
+        self.pilots, self.index, self.header = (
+            np.concatenate([part[role] for part in parts]) for role in range(3)
+        )
         self.base, self.fine = parts[0][3], np.concatenate([part[3] for part in parts[1:]])
         self.second = np.concatenate([np.concatenate(part[1:]) for part in parts[:SECOND_BANDS]])
         self.pilot_dither = uniform(self.key.derive("pilots"), 0)[:, self.pilots]
-        signalling = self.key.derive("signalling").stream(CYCLE * (len(self.index) + len(self.header))).reshape(CYCLE, -1)
+        signalling = (
+            self.key.derive("signalling")
+            .stream(CYCLE * (len(self.index) + len(self.header)))
+            .reshape(CYCLE, -1)
+        )
         self.index_dither, self.header_dither = np.split(signalling / np.float32(256), [len(self.index)], 1)
 
     @cached_property
@@ -71,8 +90,13 @@ class Layout:
 
     def project(self, coefficients: np.ndarray) -> np.ndarray:
         """(..., tiles * FRAMES, BINS) as (..., tiles, symbols)."""
-        tiles = coefficients[..., BANDS[0].low :].reshape(*coefficients.shape[:-2], -1, *self._signs.shape) * self._signs
-        parts = [sum(tiles[..., b.low - 4 + k : b.high - 4 : b.spread] for k in range(b.spread)) for b in BANDS]
+        tiles = (
+            coefficients[..., BANDS[0].low :].reshape(*coefficients.shape[:-2], -1, *self._signs.shape)
+            * self._signs
+        )
+        parts = [
+            sum(tiles[..., b.low - 4 + k : b.high - 4 : b.spread] for k in range(b.spread)) for b in BANDS
+        ]
         return np.concatenate(parts, -1).reshape(*tiles.shape[:-2], -1)
 
     def spread(self, symbols: np.ndarray) -> np.ndarray:

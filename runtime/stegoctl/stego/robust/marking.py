@@ -47,7 +47,9 @@ def mark(streams: np.ndarray, targets: np.ndarray, layout: Layout, gain: float) 
         plain = cosines[:, INNER] / scale
         plain[0] += beacon
         miss = targets - layout.project(plain) / steps
-        moves = layout.spread(np.where(unused, 0, (miss - np.rint(miss)) * (steps * np.float32(COMPENSATION))))
+        moves = layout.spread(
+            np.where(unused, 0, (miss - np.rint(miss)) * (steps * np.float32(COMPENSATION)))
+        )
         moves[0] += beacon
         change[:, INNER] = moves * scale
     return transform.synthesise(change)

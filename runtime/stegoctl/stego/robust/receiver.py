@@ -44,7 +44,9 @@ class Payload:
         for index, tile in enumerate(reading.tiles.tolist()):
             evidence = np.zeros((2, reading.cycles.shape[2]), np.float32)
             streams = len(reading.cycles)
-            evidence[:streams] = reading.trust[:, index] * agreement(reading.cycles[:, index] - uniform(dither, tile)[:streams])
+            evidence[:streams] = reading.trust[:, index] * agreement(
+                reading.cycles[:, index] - uniform(dither, tile)[:streams]
+            )
             if tile not in self._evidence or np.abs(evidence).sum() > np.abs(self._evidence[tile]).sum():
                 self._evidence[tile] = evidence
         while not self.complete and (layer := self._decode(len(self.layers))):

@@ -9,14 +9,27 @@ import numpy as np
 from stegoctl.decoding import read_audio
 from stegoctl.encoding import Encoding, encode
 from stegoctl.errors import CapacityError
-from stegoctl.metrics import decibels
+from stegoctl.metrics import decibels, energy
 from stegoctl.progress import Monitor
 from stegoctl.stego.contents import Kind
 from stegoctl.stego.keys import PUBLIC, TAG, fresh_nonce
 from stegoctl.stego.robust import frame, marking, transform
 from stegoctl.stego.robust.demodulation import Symbols, agreement
 from stegoctl.stego.robust.frame import MAX_LAYER, Header, Lane
-from stegoctl.stego.robust.layout import BAND_OF, BANDS, BEACON_BINS, BEACON_DB, CYCLE, QUIETER, SECOND_BANDS, TILE, TILE_SECONDS, Layout, gain, uniform
+from stegoctl.stego.robust.layout import (
+    BAND_OF,
+    BANDS,
+    BEACON_BINS,
+    BEACON_DB,
+    CYCLE,
+    QUIETER,
+    SECOND_BANDS,
+    TILE,
+    TILE_SECONDS,
+    Layout,
+    gain,
+    uniform,
+)
 from stegoctl.stego.robust.transform import BINS, RATE
 from stegoctl.track import Track
 
@@ -37,9 +50,9 @@ def split_streams(samples: np.ndarray, swapped: bool) -> np.ndarray:
     return rows[:: -1 if swapped else 1] @ samples.T.astype(np.float32, copy=False)
 
 
-def add_at_own_rate(track: Track, change: Track, position: int = 0) -> None:
+def add_at_own_rate(track: Track, change: Track, position: int = 0, factor: float = 1) -> None:
     for chunk in change.resampled(track.rate).chunks():
-        track.add(position, chunk)
+        track.add(position, chunk * factor)
         position += len(chunk)
 
 
@@ -53,7 +66,9 @@ class Sender:
         if not len(self._live):
             raise CapacityError(f"{cover.name} is silent, so there is no sound to hide anything in")
         if len(self._live) < MIN_TILES:
-            raise CapacityError(f"{cover.name} is too short: robust mode needs {MIN_TILES * TILE_SECONDS:.1f} s of sound or more")
+            raise CapacityError(
+                f"{cover.name} is too short: robust mode needs {MIN_TILES * TILE_SECONDS:.1f} s of sound or more"
+            )
         # Opposite channels cancel in their mean, so there the difference is the first stream.
         sums = power.sum(1)
         self.swapped = bool(len(sums) == 2 and sums[1] > 4 * sums[0])
@@ -62,6 +77,7 @@ class Sender:
             self._mix = np.array([[1, 1], [1, -1]], np.float32)[:: -1 if self.swapped else 1]
         else:  # One stream, which each channel carries in proportion to its level.
             self._mix = (levels / levels.mean() * ([1, -1] if self.swapped else 1))[None].astype(np.float32)
+        self._allowed = products.sum() * 10 ** (-snr / 10)
         self.strength = self._strength(products.sum(), power, snr)
 
     def _batches(self) -> list[tuple[int, int]]:
@@ -77,16 +93,24 @@ class Sender:
             products += np.einsum("ij,ij->j", samples, samples, dtype=np.float64)
             power += (transform.envelope(squares) ** 2).sum(1, dtype=np.float64)
             loudness += squares[..., BEACON_BINS].sum((0, 2)).reshape(count, -1).mean(1).tolist()
-        return np.asarray(products), np.asarray(power), np.flatnonzero(np.array(loudness) > 180 * (3 * transform.FLOOR) ** 2)
+        return (
+            np.asarray(products),
+            np.asarray(power),
+            np.flatnonzero(np.array(loudness) > 180 * (3 * transform.FLOOR) ** 2),
+        )
 
     def _strength(self, signal: float, power: np.ndarray, snr: float) -> int:
         noise = power[0, BEACON_BINS].sum() * 10 ** (BEACON_DB / 10) * (self._mix[0] ** 2).sum()
         for stream, mix in enumerate(self._mix):
             for band in BANDS[: SECOND_BANDS if stream else None]:
-                noise += power[stream, band.low : band.high].sum() * 10 ** (band.decibels / 10) * (mix**2).sum()
-        loudest = decibels(signal, noise * 1.06)
+                noise += (
+                    power[stream, band.low : band.high].sum() * 10 ** (band.decibels / 10) * (mix**2).sum()
+                )
+        loudest = decibels(signal, noise * 1.1)
         if loudest + QUIETER[-1] < snr:
-            raise CapacityError(f"robust mode cannot be quieter than {loudest + QUIETER[-1]:.0f} dB SNR in this audio; lower --snr")
+            raise CapacityError(
+                f"robust mode cannot be quieter than {loudest + QUIETER[-1]:.0f} dB SNR in this audio; lower --snr"
+            )
         return next(index for index, quieter in enumerate(QUIETER) if loudest + quieter >= snr)
 
     def _change(self, samples: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -100,7 +124,10 @@ class Sender:
         layout, numbers = self.layout, tiles % CYCLE
         targets = np.stack([dither(int(number)) for number in numbers], 1)
         targets[:, :, layout.pilots] = layout.pilot_dither[:, None]
-        targets[0][:, layout.index], targets[0][:, layout.header] = layout.index_dither[numbers], layout.header_dither[numbers]
+        targets[0][:, layout.index], targets[0][:, layout.header] = (
+            layout.index_dither[numbers],
+            layout.header_dither[numbers],
+        )
         columns = np.arange(targets.shape[2]) % len(BAND_OF)
         targets[1][:, BAND_OF[columns] >= SECOND_BANDS] = np.nan
         return targets
@@ -108,7 +135,9 @@ class Sender:
     def rehearse(self, output: Encoding) -> np.ndarray:
         """The bits that each symbol of a tile of each stream holds after MP3, and after the output's codec."""
         count = min(16, len(self._live))
-        chosen = self._live[np.linspace(0, len(self._live) - 2, count // 2).astype(int)[:, None] + np.arange(2)].ravel()
+        chosen = self._live[
+            np.linspace(0, len(self._live) - 2, count // 2).astype(int)[:, None] + np.arange(2)
+        ].ravel()
         low, high = marking.span(0, len(chosen))
         excerpt = np.concatenate([self.work.read(tile * TILE, (tile + 1) * TILE) for tile in chosen])
         excerpt = np.pad(excerpt, ((-low, high - len(excerpt)), (0, 0)))
@@ -134,13 +163,18 @@ class Sender:
         lanes = frame.lanes(self.layout, kind, split)
         heard = [min(live, SONG), live / 2 if split else live, live, live]
         loads = zip([FILE_LOAD], [live]) if kind == Kind.FILE else zip(LOADS, heard, strict=True)
-        sizes = [held[lane.stream, lane.symbols].sum() * load * tiles / 8 for lane, (load, tiles) in zip(lanes, loads, strict=True)]
+        sizes = [
+            held[lane.stream, lane.symbols].sum() * load * tiles / 8
+            for lane, (load, tiles) in zip(lanes, loads, strict=True)
+        ]
         return [max(int(min(size, MAX_LAYER)) - TAG, 0) for size in sizes]
 
     def send(self, kind: Kind, layers: list[bytes]) -> None:
         """Add the layers to the cover, in place. An empty layer is left out."""
         lengths = tuple(len(layer) + TAG if layer else 0 for layer in layers)
-        header = Header(kind, fresh_nonce(), min(self.tiles, CYCLE), lengths + (0,) * (frame.LAYERS - len(layers)))
+        header = Header(
+            kind, fresh_nonce(), min(self.tiles, CYCLE), lengths + (0,) * (frame.LAYERS - len(layers))
+        )
         own = header.own_key(self.layout)
         sealed = [own.seal(layer, index) for index, layer in enumerate(filter(None, layers))]
         parts = [(Lane(0, self.layout.header), frame.header_code()), *header.layers(self.layout)]
@@ -158,4 +192,6 @@ class Sender:
             change = self._change(self.work.read(low, high), targets)[max(-low, 0) :]
             low = max(low, 0)
             changes.write(low, changes.read(low, high) + change)
-        add_at_own_rate(self.cover, changes)
+        # The strength was chosen on an estimate. Stopping a little short of the lattices makes up the rest.
+        shrink = (0.98 * self._allowed / sum(map(energy, changes.chunks()))) ** 0.5
+        add_at_own_rate(self.cover, changes, factor=min(max(shrink, 0.88), 1))

@@ -1,0 +1,92 @@
+"""A Whisper checkpoint's graphs as a bundle, written only once their gradients have been checked."""
+
+from pathlib import Path
+
+import numpy as np
+
+from stegoctl.asr.checkpoint import find_checkpoint
+from stegoctl.asr.frontend import POSITIONS, RATE
+from stegoctl.asr.goals import Targeted
+from stegoctl.asr.model import Model
+from stegoctl.asr.objective import MARGIN, Objective
+from stegoctl.asr.perturbation import Perturbation
+from stegoctl.asr.pipelines import TRANSFORMERS, Listener, window_at
+from stegoctl.bundles import Bundle
+from stegoctl.errors import InputError
+from stegoctl.providers import Device, Graph
+from stegoctl_export.whisper import network, ort_training
+from stegoctl_export.whisper.bundle import graphs
+from stegoctl_export.writing import ExportResult, check_folder, compare, write_bundle
+
+TOLERANCE = 5e-3
+TARGET = " Please water the plants."
+
+
+def probe(model: Model, exact: bool, wave: np.ndarray | None = None) -> tuple[Objective, np.ndarray]:
+    """An objective on `wave`, or on a second of a rising tone in noise, and the whole window that it sees."""
+    if wave is None:
+        times = np.arange(RATE) / RATE
+        wave = (
+            np.sin(2000 * times**2 + 900 * times) / 4 + np.random.default_rng(0).normal(0, 0.02, RATE)
+        ).astype(np.float32)
+    clean, noise = Listener(model, wave), Perturbation(model, wave, 0, len(wave))
+    noise.allow(1.0)
+    objective = Objective(
+        noise,
+        Targeted(TARGET, model.vocabulary.encode(TARGET), "en").script(clean, TRANSFORMERS),
+        wave,
+        shift=0,
+        margin=POSITIONS if exact else MARGIN,
+        shortlist=model.vocabulary.size,
+    )
+    objective.refresh()
+    return objective, window_at(clean.features, 0, objective.frames, silence=True)
+
+
+def _against_pytorch(model: Model) -> dict[str, float]:
+    from stegoctl_training.whisper import TorchWhisper
+
+    reference, errors = TorchWhisper(model.checkpoint.folder), {}
+    for name, exact in (("exact", True), ("gradient", False)):
+        objective, window = probe(model, exact)
+        ours = objective.gradient()[0]
+        errors[name] = compare(
+            name, ours, reference.gradient(window, objective)[:, : ours.shape[1]], TOLERANCE
+        )
+    return errors
+
+
+def _against_standard(model: Model) -> dict[str, float]:
+    """PyTorch is not in ONNX Runtime Training's environment, and the standard graphs are checked against it."""
+    config, errors = model.checkpoint.config, {}
+    for name, exact in (("exact", True), ("gradient", False)):
+        objective, _ = probe(model, exact)
+        standard = Graph(
+            network.gradient(config["encoder_layers"], config["decoder_layers"], not exact), model.device
+        )
+        errors[name] = compare(
+            name, objective.gradient(), standard.run(model.feeds(objective.call()[1]))["mel_grad"], TOLERANCE
+        )
+    return errors
+
+
+def export_whisper(name: str, output: Path, autodiff: str = "standard", force: bool = False) -> ExportResult:
+    ways = {
+        "standard": (network.gradient, _against_pytorch),
+        "ort-training": (ort_training.gradient, _against_standard),
+    }
+    if autodiff not in ways:
+        raise InputError(f"there is no --autodiff {autodiff}; there are {' and '.join(ways)}")
+    check_folder(output, force)
+    differentiate, against = ways[autodiff]
+
+    def check(bundle: Bundle) -> dict[str, float]:
+        return against(Model(name, Device(), bundle.folder))
+
+    return write_bundle(
+        output,
+        "whisper",
+        graphs([find_checkpoint(name).config], differentiate),
+        {"autodiff": autodiff},
+        check,
+    )

@@ -1,0 +1,3 @@
+from stegoctl.cli.main import run
+
+run()

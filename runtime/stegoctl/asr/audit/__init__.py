@@ -1,0 +1,1 @@
+"""How robust a Whisper is, over a whole corpus."""

@@ -1,0 +1,67 @@
+"""The `stegoctl` command. Heavy modules are imported inside the commands that need them."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import stegoctl
+from stegoctl.cli import auditing, hiding, operating, speech, training
+from stegoctl.cli.output import fail
+from stegoctl.errors import StegoctlError, first_line
+
+PLAIN = {"rich_markup_mode": None, "context_settings": {"help_option_names": ["-h", "--help"]}}
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **PLAIN)  # type: ignore[arg-type]
+export = typer.Typer(help="Write ONNX bundles.", **PLAIN)  # type: ignore[arg-type]
+for command in (
+    *(hiding.hide, hiding.reveal, hiding.capacity),
+    *(speech.attack, speech.transcribe, auditing.audit, auditing.prefix),
+    *(training.train, training.evaluate, operating.serve, operating.doctor),
+):
+    app.command()(command)
+export.command("stego")(training.export_stego)
+export.command("whisper")(training.export_whisper)
+app.add_typer(export, name="export")
+
+
+@app.callback(invoke_without_command=True)
+def overview(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Hide pictures and files in sound, and test Whisper with adversarial audio.
+
+    Exit 0: done. Exit 1: nothing found, or the goal was not reached. Exit 2: bad usage or input.
+    """
+    if version or not context.invoked_subcommand:
+        print(f"stegoctl {stegoctl.__version__}" if version else context.get_help())
+        raise typer.Exit(0 if version else 2)
+
+
+def main(arguments: list[str]) -> int:
+    as_json = "--json" in arguments
+    try:
+        return int(app(arguments, prog_name="stegoctl", standalone_mode=False) or 0)
+    except StegoctlError as error:
+        return fail(str(error), error.exit_code, as_json)
+    except typer.Abort:
+        return fail("interrupted", 130, as_json)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 2
+    except (OSError, MemoryError) as error:
+        return fail(first_line(error), 2, as_json)
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer's usage errors have no public base class.
+            raise
+        return fail(error.format_message(), 2, as_json)
+
+
+def run() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that scratch files are cleared away.
+    # NumPy's matrices here are small, and its idle threads would spin on the cores that the graphs need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(main(sys.argv[1:]))

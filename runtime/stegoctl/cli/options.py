@@ -1,0 +1,100 @@
+"""Options that several commands share."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from stegoctl.errors import InputError
+from stegoctl.files import Source, read_text
+
+if TYPE_CHECKING:
+    from stegoctl.stego.keys import Key
+
+KEY_VARIABLE = "STEGOCTL_KEY"
+PIPELINES = "openai-whisper, faster-whisper, transformers or optimum"
+
+
+def flag(name: str, text: str) -> Any:
+    return Option(name, help=text, show_default=False)
+
+
+def value(name: str, metavar: str, text: str, *more: str) -> Any:
+    return Option(name, *more, metavar=metavar, help=text)
+
+
+Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
+Force = Annotated[bool, flag("--force", "Replace an output that exists.")]
+Device = Annotated[str, value("--device", "NAME", "auto, cpu, cuda[:N], webgpu, or a provider's own name.")]
+Threads = Annotated[int | None, value("--threads", "N", "CPU threads for the graphs. Default: one a core.")]
+Snr = Annotated[float | None, value("--snr", "DB", "A floor for the saved audio's signal-to-noise ratio.")]
+Bundle = Annotated[str | None, value("--bundle", "NAME|DIR", "A shipped bundle or an exported one.")]
+Model = Annotated[str, value("--model", "NAME|DIR", "A Whisper on the Hugging Face hub or in a folder.")]
+Language = Annotated[str | None, value("--language", "CODE", "Such as en or de. Default: detected.")]
+Check = Annotated[
+    list[str] | None,
+    value("--check", "NAME[=PATH]", f"Also run the real {PIPELINES}; PATH is your deployment. Repeatable."),
+]
+Pipelines = Annotated[list[str] | None, value("--pipeline", "NAME", f"Attack only {PIPELINES}. Repeatable.")]
+CheckOption = Annotated[
+    list[str] | None, value("--check-option", "KEY=VALUE", "A setting for those packages. Repeatable.")
+]
+KeyFile = Annotated[
+    Path | None, value("--key-file", "FILE", f"Read the passphrase here and not from {KEY_VARIABLE}.")
+]
+AskKey = Annotated[bool, flag("--ask-key", "Type the passphrase.")]
+NoKey = Annotated[bool, flag("--no-key", f"Ignore {KEY_VARIABLE}.")]
+
+
+def source(name: str) -> Source:
+    return sys.stdin.buffer if name == "-" else name
+
+
+def find_key(
+    file: Path | None, ask: bool, none: bool, confirm: bool = False
+) -> tuple["Key | None", str | None]:
+    """The key, and where it came from."""
+    from stegoctl.stego.keys import Key
+
+    if bool(file) + ask + none > 1:
+        raise InputError("give only one of --key-file, --ask-key and --no-key")
+    if file:
+        text, origin = read_text(file, 1 << 16).rstrip("\r\n").replace("\r\n", "\n"), str(file)
+    elif ask:
+        text, origin = _ask(confirm), "the prompt"
+    elif none or KEY_VARIABLE not in os.environ:
+        return None, None
+    else:
+        text, origin = os.environ[KEY_VARIABLE], KEY_VARIABLE
+    if not text:
+        raise InputError(f"the passphrase from {origin} is empty; to use none, give --no-key")
+    return Key.from_passphrase(text), origin
+
+
+def _ask(confirm: bool) -> str:
+    from getpass import getpass
+
+    try:
+        text = getpass("Passphrase: ")
+        if confirm and getpass("Again: ") != text:
+            raise InputError("the two passphrases differ")
+    except EOFError as error:
+        raise InputError("--ask-key got no passphrase; without a terminal, use --key-file") from error
+    return text
+
+
+def settings(pairs: list[str] | None) -> dict[str, object]:
+    """KEY=VALUE pairs. A value is JSON where it can be, and otherwise text."""
+    result: dict[str, object] = {}
+    for pair in pairs or []:
+        key, equals, text = pair.partition("=")
+        if not key or not equals:
+            raise InputError(f"--check-option {pair} is not of the form KEY=VALUE")
+        try:
+            result[key] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        except ValueError:
+            result[key] = text
+    return result
