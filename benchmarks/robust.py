@@ -34,7 +34,6 @@ FILTERS = {  # Each is followed by MP3 128k.
     "drift -100 ppm": "aresample=440000,asetrate=439956,aresample=44100",
     "80 Hz high-pass": "highpass=f=80",
     "limiter": "volume=6dB,alimiter=limit=0.5",
-    "3 s crossfades": "asplit=3[a][b][c];[a]areverse,atrim=0:6[x];[c]areverse,atrim=0:6[y];[x][b]acrossfade=d=3[m];[m][y]acrossfade=d=3",
 }
 HARSH = {  # Where it breaks. These stay lossless.
     "speed +0.1%": "aresample=440000,asetrate=440440,aresample=44100",
@@ -51,11 +50,14 @@ def revealed(path: Path):
         return None
 
 
-def damaged(marked: Path, scratch: Path):
+def damaged(cover: Path, marked: Path, scratch: Path):
     for name, (suffix, options) in CODECS.items():
         yield name, ffmpeg(marked, scratch / f"damaged.{suffix}", *options)
     for name, chain in FILTERS.items():
         yield name, ffmpeg(marked, scratch / "damaged.mp3", "-filter_complex", chain, *MP3)
+    other = str(ffmpeg(cover, scratch / "other.wav", "-af", "areverse", "-t", "6"))  # The songs on either side.
+    fades = "[1][0]acrossfade=d=3[start];[start][2]acrossfade=d=3"
+    yield "3 s crossfades", ffmpeg(marked, scratch / "damaged.mp3", "-i", other, "-i", other, "-filter_complex", fades, *MP3)
     for name, chain in HARSH.items():
         yield name, ffmpeg(marked, scratch / "damaged.wav", "-af", chain)
     samples, rate = soundfile.read(marked)
@@ -105,7 +107,7 @@ def main() -> None:
         figures["audio SNR"].append(snr(cover, marked))
         figures["MOS"].append(mos(cover, marked))
         figures["no damage"].append(quality(secret, revealed(marked))[0])
-        for name, path in damaged(marked, scratch):
+        for name, path in damaged(cover, marked, scratch):
             figures[name].append(quality(secret, revealed(path))[0])
         if index < options.long:
             stegoctl.hide(

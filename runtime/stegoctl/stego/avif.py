@@ -37,21 +37,24 @@ def _encode(picture: Image.Image, quality: int, threads: int) -> bytes:
 
 
 def _best_within(encode: Callable[[int], bytes], budget: int, pixels: int) -> bytes | None:
-    """Size grows about 3.5% for each point of quality, so a few tries find the best that fits."""
-    low, high, best = -1, 101, None
-    quality = round(45 + math.log(8 * budget / pixels) / 0.04)
-    while high - low > (2 if best else 1) or (best and high == 101 and low < 100):
-        quality = min(max(quality, low + 1), high - 1)
+    """The logarithm of the size is nearly linear in the quality, so the secant method needs few tries."""
+    fits, fails, best = -1, 101, None
+    quality, slope, last = round(50 + math.log(8 * budget / pixels) / 0.06), 0.05, None
+    while fails - fits > (2 if best and fails <= 100 else 1):
+        quality = min(max(quality, fits + 1), fails - 1)
         data = encode(quality)
-        if len(data) <= budget:
-            low, best = quality, data
-            if len(data) > 0.95 * budget:
-                break
+        miss = math.log(0.96 * budget / len(data))
+        if last:
+            slope = min(max((last[1] - miss) / (quality - last[0]), 0.005), 0.2)
+        if len(data) > budget:
+            fails = quality
+        elif len(data) > 0.9 * budget:
+            return data
         else:
-            high = quality
-        quality += math.floor(math.log(0.985 * budget / len(data)) / 0.035 + 0.5) or (
-            2 if low == quality else -2
-        )
+            fits, best = quality, data
+        last, quality = (quality, miss), quality + round(miss / slope)
+        if best and fails <= 100 and not fits < quality < fails:
+            quality = (fits + fails) // 2
     return best
 
 

@@ -23,14 +23,15 @@ class Band(NamedTuple):
     high: int
     spread: int  # Neighbouring bins in one symbol.
     decibels: float  # The mark's power against the envelope.
+    base: int  # The percentage of its symbols that the base layer has. MP3 spares the lows, and Opus the highs.
 
 
 BANDS = (
-    Band(4, 44, 1, -18),
-    Band(44, 92, 1, -17),
-    Band(92, 184, 2, -17),
-    Band(184, 352, 6, -17),
-    Band(352, 704, 16, -17),
+    Band(4, 44, 1, -18, 70),
+    Band(44, 92, 1, -17, 30),
+    Band(92, 184, 2, -16, 40),
+    Band(184, 352, 6, -16, 0),
+    Band(352, 704, 16, -16, 0),
 )
 SPREADS = np.concatenate([np.full((b.high - b.low) // b.spread, b.spread) for b in BANDS])
 STARTS = BANDS[0].low + np.cumsum(SPREADS) - SPREADS
@@ -71,7 +72,8 @@ class Layout:
         self.pilots, self.index, self.header = (
             np.concatenate([part[role] for part in parts]) for role in range(3)
         )
-        self.base, self.fine = parts[0][3], np.concatenate([part[3] for part in parts[1:]])
+        shared = [np.split(part[3], [len(part[3]) * band.base // 100]) for part, band in zip(parts, BANDS, strict=True)]
+        self.base, self.fine = (np.concatenate(lane) for lane in zip(*shared, strict=True))
         self.second = np.concatenate([np.concatenate(part[1:]) for part in parts[:SECOND_BANDS]])
         self.pilot_dither = uniform(self.key.derive("pilots"), 0)[:, self.pilots]
         signalling = (

@@ -2,6 +2,8 @@
 
 import numpy as np
 import scipy.fft
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import uniform_filter1d
 
 from stegoctl.stego.robust import transform
 from stegoctl.stego.robust.layout import BEACON_DB, COMPENSATION, FRAMES, STEPS, TILE, Layout
@@ -10,7 +12,8 @@ from stegoctl.stego.robust.transform import HOP
 PASSES = 3
 MARGIN = 4  # Frames on each side of whole tiles that their envelope depends on.
 INNER = slice(MARGIN, -MARGIN)
-GATE_BLOCK = 256
+GATE_HOP = 128
+GATE = 0.15  # The change's power in a cell, over the cover's, at most.
 SYMBOL_STEPS = np.tile(STEPS, FRAMES)
 
 
@@ -56,14 +59,15 @@ def mark(streams: np.ndarray, targets: np.ndarray, layout: Layout, gain: float) 
 
 
 def gated(change: np.ndarray, cover: np.ndarray) -> np.ndarray:
-    """A frame is 46 ms long, and would smear its mark into a pause beside a sound. Both are (channels, samples)."""
+    """Hold the change under the cover in every cell of a fine-timed spectrogram. Both are (channels, samples).
 
-    def power(signal: np.ndarray) -> np.ndarray:
-        blocks = signal.reshape(len(signal), -1, GATE_BLOCK)
-        return np.einsum("cbi,cbi->cb", blocks, blocks)
-
-    gains = np.sqrt(np.minimum(0.25 * power(cover) / (power(change) + 1e-20), 1))
-    padded = np.pad(gains, ((0, 0), (1, 1)), "edge")
-    edges = np.minimum(padded[:, :-1], padded[:, 1:])[..., None]
-    ramp = np.linspace(0, 1, GATE_BLOCK, dtype=np.float32)
-    return change * (edges[:, :-1] + (edges[:, 1:] - edges[:, :-1]) * ramp).reshape(change.shape)
+    A frame is 46 ms long, and would otherwise smear its mark ahead of a drum beat, or into a pause.
+    """
+    window = np.sin(np.pi * (np.arange(2 * GATE_HOP, dtype=np.float32) + 0.5) / (2 * GATE_HOP))
+    spectra = [scipy.fft.rfft(sliding_window_view(x, 2 * GATE_HOP, 1)[:, ::GATE_HOP] * window) for x in (change, cover)]
+    added, there = (uniform_filter1d(s.real**2 + s.imag**2, 7, axis=2) for s in spectra)
+    frames = scipy.fft.irfft(spectra[0] * np.sqrt(np.clip(GATE * there / (np.abs(added) + 1e-20), 0, 1))) * window
+    result = np.zeros((len(change), change.shape[1] // GATE_HOP, GATE_HOP), np.float32)
+    result[:, :-1] = frames[..., :GATE_HOP]
+    result[:, 1:] += frames[..., GATE_HOP:]
+    return (result.reshape(len(change), -1, 32) * cover.reshape(len(cover), -1, 32).any(2, keepdims=True)).reshape(change.shape)

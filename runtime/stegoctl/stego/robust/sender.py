@@ -39,7 +39,7 @@ BATCH = 48  # Tiles that are marked together.
 MIN_TILES = 6
 SONG = 40  # Tiles in 30 s: the base layer can be read from any this many.
 # The share of the rehearsal's information that each layer uses. The rest is margin for harsher codecs.
-LOADS = (0.36, 0.47, 0.47, 0.56)
+LOADS = (0.25, 0.46, 0.46, 0.56)
 FILE_LOAD = 0.55
 
 
