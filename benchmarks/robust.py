@@ -55,9 +55,14 @@ def damaged(cover: Path, marked: Path, scratch: Path):
         yield name, ffmpeg(marked, scratch / f"damaged.{suffix}", *options)
     for name, chain in FILTERS.items():
         yield name, ffmpeg(marked, scratch / "damaged.mp3", "-filter_complex", chain, *MP3)
-    other = str(ffmpeg(cover, scratch / "other.wav", "-af", "areverse", "-t", "6"))  # The songs on either side.
+    other = str(
+        ffmpeg(cover, scratch / "other.wav", "-af", "areverse", "-t", "6")
+    )  # The songs on either side.
     fades = "[1][0]acrossfade=d=3[start];[start][2]acrossfade=d=3"
-    yield "3 s crossfades", ffmpeg(marked, scratch / "damaged.mp3", "-i", other, "-i", other, "-filter_complex", fades, *MP3)
+    yield (
+        "3 s crossfades",
+        ffmpeg(marked, scratch / "damaged.mp3", "-i", other, "-i", other, "-filter_complex", fades, *MP3),
+    )
     for name, chain in HARSH.items():
         yield name, ffmpeg(marked, scratch / "damaged.wav", "-af", chain)
     samples, rate = soundfile.read(marked)

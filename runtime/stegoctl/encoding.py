@@ -34,7 +34,7 @@ FORMATS = {
     "flac": Format("flac", "flac", "audio/flac", ("s16", "s24")),
     "aiff": Format("aiff", "pcm_{}be", "audio/aiff", ("s16", "s24", "s32")),
     "mp3": Format("mp3", "libmp3lame", "audio/mpeg", kbps=192, max_channels=2),
-    "m4a": Format("ipod", "aac", "audio/mp4", kbps=192),
+    "m4a": Format("mp4", "aac", "audio/mp4", kbps=192),
     "ogg": Format("ogg", "vorbis", "audio/ogg", kbps=192),
     "opus": Format("opus", "libopus", "audio/ogg", kbps=160),
 }
@@ -114,7 +114,11 @@ def encode(track: Track, encoding: Encoding) -> BinaryIO:
 
 def _muxer_options(track: Track, encoding: Encoding) -> dict[str, str]:
     large = track.frames * track.channels * track.dtype.itemsize > 2**32 - 2**20
-    return {"wav": {"rf64": "auto"} if large else {}, "aiff": {"write_id3v2": "1"}}.get(encoding.suffix, {})
+    return {
+        "wav": {"rf64": "auto"} if large else {},
+        "aiff": {"write_id3v2": "1"},
+        "m4a": {"brand": "M4A "},
+    }.get(encoding.suffix, {})
 
 
 def _kbps(track: Track, encoding: Encoding) -> int:

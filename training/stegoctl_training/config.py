@@ -23,7 +23,7 @@ class UndertoneConfig:
     def problems(self) -> dict[str, bool]:
         return {
             "width must be at least 1": self.width < 1,
-            "classes must be from 1 to 256": not 1 <= self.classes <= 256,
+            "classes must be from 8 to 256": not 8 <= self.classes <= 256,
             "crop must be a multiple of 16, from 32": self.crop % 16 != 0 or self.crop < 32,
             "drawn must be from 0 to 1": not 0 <= self.drawn <= 1,
         }

@@ -22,6 +22,14 @@ PATCH = 8
 AREA = PATCH * PATCH
 THUMBNAIL_STEP = 10.0
 COMPANDER = 1.2  # Symbols are sigmoid(coefficient / (COMPANDER * deviation)).
+CATCH_ALLS = (
+    4.0,
+    12.0,
+    30.0,
+    70.0,
+    160.0,
+    400.0,
+)  # Classes with one deviation throughout, for dither and noise.
 FLOOR = 0.3  # Added to every variance: detail below it is lost in 8-bit rounding anyway.
 
 
@@ -68,11 +76,13 @@ class Classes(nn.Module):
 
     def __init__(self, count: int, size: int) -> None:
         super().__init__()
+        count -= len(CATCH_ALLS)
         self.register_buffer("energy", torch.ones(count, size) * torch.logspace(-1, 3, count)[:, None] / 10)
         self.register_buffer("counts", torch.full((count,), 0.1))
 
     def variances(self) -> Tensor:
-        return self.energy / self.counts[:, None] + FLOOR
+        fixed = self.energy.new_tensor(CATCH_ALLS)[:, None].expand(-1, self.energy.shape[1]) ** 2
+        return torch.cat([self.energy / self.counts[:, None] + FLOOR, fixed])
 
     @torch.no_grad()
     def forward(self, coefficients: Tensor) -> Tensor:
@@ -83,12 +93,16 @@ class Classes(nn.Module):
         return chosen
 
     def _learn(self, power: Tensor, chosen: Tensor) -> None:
+        learned = chosen < len(self.counts)
+        power, chosen = power[learned], chosen[learned]
         self.energy.mul_(0.995).index_add_(0, chosen, power)
         self.counts.mul_(0.995).add_(torch.bincount(chosen, minlength=len(self.counts)))
         rarest = self.counts.argmin()
         if self.counts[rarest] < self.counts.mean() / 12:
             # A class that is hardly used takes over half of one that is large and busy.
-            parent = torch.multinomial(self.counts * self.variances().log1p().mean(1), 1)[0]
+            parent = torch.multinomial(self.counts * (self.energy / self.counts[:, None]).log1p().mean(1), 1)[
+                0
+            ]
             self.counts[parent] /= 2
             self.energy[parent] /= 2
             self.counts[rarest] = self.counts[parent]

@@ -86,7 +86,7 @@ def from_file(data: bytes) -> Image.Image:
             image = Image.open(io.BytesIO(data), formats=["AVIF"])
         check_size(*image.size, MAX_FILE_PIXELS)
         return read_picture(image)
-    except (OSError, InputError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, RuntimeError, InputError, Image.DecompressionBombError) as error:
         raise malformed() from error
 
 

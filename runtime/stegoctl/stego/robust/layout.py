@@ -23,7 +23,9 @@ class Band(NamedTuple):
     high: int
     spread: int  # Neighbouring bins in one symbol.
     decibels: float  # The mark's power against the envelope.
-    base: int  # The percentage of its symbols that the base layer has. MP3 spares the lows, and Opus the highs.
+    base: (
+        int  # The percentage of its symbols that the base layer has. MP3 spares the lows, and Opus the highs.
+    )
 
 
 BANDS = (
@@ -72,7 +74,10 @@ class Layout:
         self.pilots, self.index, self.header = (
             np.concatenate([part[role] for part in parts]) for role in range(3)
         )
-        shared = [np.split(part[3], [len(part[3]) * band.base // 100]) for part, band in zip(parts, BANDS, strict=True)]
+        shared = [
+            np.split(part[3], [len(part[3]) * band.base // 100])
+            for part, band in zip(parts, BANDS, strict=True)
+        ]
         self.base, self.fine = (np.concatenate(lane) for lane in zip(*shared, strict=True))
         self.second = np.concatenate([np.concatenate(part[1:]) for part in parts[:SECOND_BANDS]])
         self.pilot_dither = uniform(self.key.derive("pilots"), 0)[:, self.pilots]

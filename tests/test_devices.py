@@ -1,0 +1,53 @@
+import json
+import os
+import sys
+
+import onnx
+import pytest
+from support import COFFEE, ROOT, made_by_setup, succeed
+
+from stegoctl.bundles import SHIPPED
+from stegoctl.providers import CPU, CUDA, choose_device, fault
+
+
+def test_webgpu_agrees_with_the_cpu_and_keeps_the_work_on_the_device(clip):
+    driver = made_by_setup(".venv-vulkan/share/vulkan/icd.d/lvp_icd*.json")
+    environment = os.environ | {"VK_ICD_FILENAMES": str(driver), "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
+    found = json.loads(succeed(sys.executable, ROOT / "tests/on_webgpu.py", clip, env=environment))
+    assert found["provider"] == "WebGpuExecutionProvider" and found["auto"] == CPU
+    for bundle in ("undertone", "pixinwav"):
+        assert max(found[bundle]) - min(found[bundle]) < 0.1 and min(found[bundle]) > 24
+    assert found["agreement"] > 0.999 and found["on the host"] == []
+    assert found["nodes"] > 300 and set(found["on the cpu"]) <= {"Shape"}
+
+
+def test_every_shipped_operator_has_a_cuda_kernel():
+    kernels, paths = (
+        json.loads((ROOT / "tests/cuda_kernels.json").read_text()),
+        list(SHIPPED.glob("*/*.onnx")),
+    )
+    for model in map(onnx.load, paths):
+        assert {node.op_type for node in model.graph.node} <= set(kernels[str(model.opset_import[0].version)])
+        assert not any(node.domain for node in model.graph.node)
+    assert len(paths) > 20
+
+
+def test_a_device_that_cannot_be_used_is_an_error_with_the_fix(cli, clip):
+    if fault(CUDA) is None:
+        pytest.skip("CUDA works here")
+    cli("hide", clip, COFFEE, "-o", "x.wav", "--device", "cuda:1").refused("onnxruntime-gpu")
+    cli("reveal", clip, "-o", "x.png", "--device", "abacus").refused("abacus", "webgpu")
+    cli("reveal", clip, "-o", "x.png", "--device", "cuda:x").refused("not a device")
+    assert choose_device("CPUExecutionProvider") == choose_device("CPU") and fault(CPU) is None
+
+
+def test_doctor(cli, monkeypatch):
+    healthy = cli("doctor", "--json")
+    assert (
+        healthy.code == 0
+        and healthy.json["devices"]["cpu"] == "works"
+        and "undertone" in healthy.json["bundles"]
+    )
+    monkeypatch.setattr("stegoctl.doctor._installed", {"onnxruntime": "1", "onnxruntime-gpu": "1"}.get)
+    clashing = cli("doctor")
+    assert clashing.code == 1 and "overwrite each other" in clashing.out

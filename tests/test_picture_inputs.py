@@ -1,0 +1,100 @@
+import io
+import struct
+import sys
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms, ImageDraw
+from support import COFFEE, ROOT, psnr
+
+import stegoctl
+from stegoctl.pictures import read_picture
+
+
+@pytest.fixture
+def coffee():
+    return Image.open(COFFEE)
+
+
+def saved(image, kind, **options):
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [*((kind, "RGB") for kind in ("JPEG", "WEBP", "AVIF", "TIFF", "BMP")),
+     ("GIF", "P"), ("PNG", "P"), ("PNG", "L"), ("PNG", "1"), ("JPEG", "CMYK"), ("TIFF", "CMYK")],
+)  # fmt: skip
+def test_formats_and_modes(stego, song, coffee, kind, mode):
+    data = saved(coffee.convert(mode), kind)
+    assert (
+        psnr(Image.open(io.BytesIO(data)).convert("RGB"), stego.reveal(stego.hide(song, data).audio).picture)
+        > 35
+    )
+
+
+def test_sixteen_bits_rotation_and_profiles_look_as_in_a_viewer(coffee):
+    grey = coffee.convert("L")
+    assert (
+        psnr(
+            grey.convert("RGB"),
+            read_picture(saved(Image.fromarray(np.asarray(grey).astype("u2") * 257), "PNG")),
+        )
+        > 99
+    )
+    exif = Image.Exif()
+    exif[274] = 6
+    assert (
+        psnr(coffee.transpose(Image.Transpose.ROTATE_270), read_picture(saved(coffee, "PNG", exif=exif))) > 99
+    )
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    assert psnr(np.asarray(coffee)[..., ::-1], read_picture(saved(coffee, "PNG", icc_profile=swapped))) > 45
+
+
+@pytest.mark.parametrize("options", [{}, {"codec": "avif"}, {"robust": True}])
+def test_transparency_is_kept_and_what_it_covers_is_not(stego, song, coffee, options):
+    alpha = Image.new("L", coffee.size)
+    ImageDraw.Draw(alpha).ellipse((30, 30, 220, 220), 255)
+    coffee.putalpha(alpha)
+    back = np.asarray(stego.reveal(stego.hide(song, saved(coffee, "PNG"), **options).audio).picture)
+    assert psnr(alpha, back[..., 3]) > 27 and back[:15, :15].max() < 16
+    assert psnr(np.asarray(coffee)[80:170, 80:170, :3], back[80:170, 80:170, :3]) > 25
+
+
+@pytest.mark.parametrize("options", [{}, {"codec": "avif"}, {"robust": True}])
+@pytest.mark.parametrize("size", [(1, 1), (37, 101), (3000, 7)])
+def test_odd_sizes(stego, song, coffee, size, options):
+    picture = coffee.resize(size)
+    assert psnr(picture, stego.reveal(stego.hide(song, picture, **options).audio).picture) > 30
+
+
+def test_flat_colour_and_text(stego, clip):
+    page = Image.new("RGB", (256, 256), "white")
+    ImageDraw.Draw(page).multiline_text((4, 4), "The quick brown fox jumps over the lazy dog\n" * 16, "black")
+    assert (
+        stego.hide(clip, page).psnr > 35 and stego.hide(clip, Image.new("RGB", (256, 256), "red")).psnr > 48
+    )
+
+
+def test_unusable_pictures_are_refused_by_their_cause(cli, clip, tmp_path):
+    data = COFFEE.read_bytes()
+    header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + data[24:29]
+    files = {
+        "empty": b"",
+        "truncated": data[:9000],
+        "megapixels": data[:12] + header + zlib.crc32(header).to_bytes(4) + data[33:],
+    }
+    for cause, content in files.items():
+        (tmp_path / "secret.png").write_bytes(content)
+        cli("hide", clip, "secret.png", "-o", "out.wav").refused("secret.png", cause)
+
+
+def test_heic_needs_its_extra(monkeypatch, coffee):
+    heic = ROOT / "tests/golden/coffee.heic"
+    assert psnr(coffee.resize((64, 64)), read_picture(heic)) > 28
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    with pytest.raises(stegoctl.InputError, match=r"\[heic\]"):
+        read_picture(heic)
