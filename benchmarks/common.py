@@ -54,9 +54,7 @@ def quality(secret: Image.Image, revealed: Image.Image | None) -> tuple[float, f
     revealed = revealed or Image.new("RGB", secret.size, "grey")
     first, second = np.asarray(secret), np.asarray(revealed.resize(secret.size, Image.Resampling.LANCZOS))
     with np.errstate(divide="ignore"):
-        return min(peak_signal_noise_ratio(first, second), 100), structural_similarity(
-            first, second, channel_axis=2
-        )
+        return min(peak_signal_noise_ratio(first, second), 100), structural_similarity(first, second, channel_axis=2)
 
 
 def snr(cover: Path, result: Path) -> float:
@@ -71,9 +69,7 @@ def mos(cover: Path, result: Path) -> float:
     before, after = (
         soxr.resample(*soundfile.read(p, dtype="float32", always_2d=True), 48_000).T for p in (cover, result)
     )
-    return float(
-        np.mean([zimtohrli.mos_from_signals(a.copy(), b.copy()) for a, b in zip(before, after, strict=True)])
-    )
+    return float(np.mean([zimtohrli.mos_from_signals(a.copy(), b.copy()) for a, b in zip(before, after, strict=True)]))
 
 
 def timed(work, repeats: int = 5) -> float:
@@ -86,20 +82,18 @@ def timed(work, repeats: int = 5) -> float:
     return float(np.median(times[1:]))
 
 
-def process(*command: object) -> tuple[float, float]:
-    """A whole process's seconds and peak megabytes, by GNU time."""
-    ran = subprocess.run(
-        ["time", "-f", "%e %M", *map(str, command)], capture_output=True, text=True, check=True
-    )
+def process(*command: object) -> tuple[float, float, str]:
+    """A whole process's seconds and peak megabytes, by GNU time, and what it printed."""
+    ran = subprocess.run(["time", "-f", "%e %M", *map(str, command)], capture_output=True, text=True)
+    assert ran.returncode in (0, 1), ran.stderr
     seconds, kilobytes = ran.stderr.splitlines()[-1].split()
-    return float(seconds), int(kilobytes) / 1024
+    return float(seconds), int(kilobytes) / 1024, ran.stdout
 
 
 def save(name: str, rows: list[dict]) -> None:
     """Print the rows as a table, and keep them in results/."""
     rows = [
-        {k: round(float(v), 3) if isinstance(v, float | np.floating) else v for k, v in row.items()}
-        for row in rows
+        {k: round(float(v), 3) if isinstance(v, float | np.floating) else v for k, v in row.items()} for row in rows
     ]
     columns = list(dict.fromkeys(key for row in rows for key in row))
     for cells in (columns, ["---"] * len(columns), *([row.get(key, "") for key in columns] for row in rows)):

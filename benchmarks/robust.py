@@ -55,9 +55,7 @@ def damaged(cover: Path, marked: Path, scratch: Path):
         yield name, ffmpeg(marked, scratch / f"damaged.{suffix}", *options)
     for name, chain in FILTERS.items():
         yield name, ffmpeg(marked, scratch / "damaged.mp3", "-filter_complex", chain, *MP3)
-    other = str(
-        ffmpeg(cover, scratch / "other.wav", "-af", "areverse", "-t", "6")
-    )  # The songs on either side.
+    other = str(ffmpeg(cover, scratch / "other.wav", "-af", "areverse", "-t", "6"))  # The songs on either side.
     fades = "[1][0]acrossfade=d=3[start];[start][2]acrossfade=d=3"
     yield (
         "3 s crossfades",
@@ -102,10 +100,7 @@ def main() -> None:
         began = time.perf_counter()
         stegoctl.hide(cover, secret, marked, robust=True)
         figures["hiding, times real time"].append(30 / (time.perf_counter() - began))
-        for name, path in (
-            ("revealing, times real time", marked),
-            ("searching in vain, times real time", cover),
-        ):
+        for name, path in (("revealing, times real time", marked), ("searching in vain, times real time", cover)):
             began = time.perf_counter()
             revealed(path)
             figures[name].append(30 / (time.perf_counter() - began))
@@ -116,17 +111,12 @@ def main() -> None:
             figures[name].append(quality(secret, revealed(path))[0])
         if index < options.long:
             stegoctl.hide(
-                song(track, scratch / "long.wav", 120),
-                secret,
-                scratch / "long-marked.wav",
-                robust=True,
-                force=True,
+                song(track, scratch / "long.wav", 120), secret, scratch / "long-marked.wav", robust=True, force=True
             )
             whole = ffmpeg(scratch / "long-marked.wav", scratch / "long.mp3", *MP3)
             figures["2 minutes, MP3 128k"].append(quality(secret, revealed(whole))[0])
             cuts = (
-                ffmpeg(whole, scratch / "cut.wav", "-ss", str(start), "-t", "30")
-                for start in (0, 23.3, 51.7, 89.9)
+                ffmpeg(whole, scratch / "cut.wav", "-ss", str(start), "-t", "30") for start in (0, 23.3, 51.7, 89.9)
             )
             figures["the worst of four 30 s cuts from that"].append(
                 min(quality(secret, revealed(cut))[0] for cut in cuts)

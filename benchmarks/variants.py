@@ -54,9 +54,7 @@ def from_file(bundle: Path | str, cases: list, scratch: Path) -> dict:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--audio", type=Path, required=True, help="a folder of sounds to train on")
-    parser.add_argument(
-        "--runs", type=Path, default=Path("runs/variants"), help="finished runs here are reused"
-    )
+    parser.add_argument("--runs", type=Path, default=Path("runs/variants"), help="finished runs here are reused")
     options, scratch = parser.parse_args(), Path(tempfile.mkdtemp())
     clips = [short_clip(track, scratch / f"{track.stem}.wav") for track in long_tracks(options.data)]
     cases, rows = [(secret, clip) for secret in pictures(options.data) for clip in clips], []

@@ -3,10 +3,10 @@ import os
 import numpy as np
 import pytest
 from hypothesis import settings
-from support import CLIP, COFFEE, RATE, SONG, Ran, samples_of, wav
 
 import stegoctl
 from stegoctl.cli.main import main
+from support import CLIP, COFFEE, RATE, SONG, Ran, samples_of, wav
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")

@@ -4,11 +4,11 @@ import json
 import sys
 
 import numpy as np
-from support import COFFEE, psnr
 
 import stegoctl
 from stegoctl.providers import CPU, choose_device, fetch
 from stegoctl_export.whisper.export import probe
+from support import COFFEE, psnr
 
 found = {"auto": choose_device("auto").provider}
 for bundle in ("undertone", "pixinwav"):

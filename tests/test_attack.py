@@ -6,23 +6,11 @@ import sys
 import numpy as np
 import pytest
 import soundfile
-from support import (
-    ROOT,
-    SPEECH,
-    SPOKEN,
-    STEGOCTL,
-    TARGET,
-    ffmpeg,
-    made_by_setup,
-    samples_of,
-    say,
-    snr,
-    succeed,
-)
 
 import stegoctl
 from stegoctl.damage import damage_named
 from stegoctl.decoding import read_audio
+from support import ROOT, SPEECH, SPOKEN, STEGOCTL, TARGET, ffmpeg, made_by_setup, samples_of, say, snr, succeed
 
 ONE = {"pipeline": "transformers"}
 
@@ -59,17 +47,13 @@ def test_a_deployment_of_ones_own_in_int8(whisper, tmp_path):
 
 
 def test_a_checker_that_disagrees_denies_success(whisper):
-    result = whisper.attack(
-        SPEECH, "Good morning.", steps=45, check={"deaf": lambda path: "Something else."}, **ONE
-    )
+    result = whisper.attack(SPEECH, "Good morning.", steps=45, check={"deaf": lambda path: "Something else."}, **ONE)
     assert not result.success and result.transcript == "Something else."
 
 
 def test_stereo_at_44_khz_comes_back_as_it_went_in(whisper, tmp_path):
     cover = ffmpeg(SPEECH, tmp_path / "in.flac", "-ar", "44100", "-ac", "2")
-    result = whisper.attack(
-        cover, "Good morning.", tmp_path / "adv.flac", snr=31, check="transformers", **ONE
-    )
+    result = whisper.attack(cover, "Good morning.", tmp_path / "adv.flac", snr=31, check="transformers", **ONE)
     before, after = soundfile.info(cover), soundfile.info(result.output)
     assert (after.frames, after.samplerate, after.channels) == (before.frames, 44_100, 2)
     assert result.success and snr(cover, result.output) >= 31
@@ -99,15 +83,14 @@ def test_untargeted(whisper):
 
 def test_perceptual_noise_stays_under_the_threshold(whisper):
     result = whisper.attack(SPEECH, untargeted=True, perceptual=True, **ONE)
-    assert result.success and result.audible_share < 0.02
+    assert result.success and result.audible_share <= 0.01
 
 
 @pytest.mark.parametrize("defence", ["mp3", "lowpass"])
 def test_an_attack_that_knows_of_a_defence(whisper, defence):
     result = whisper.attack(SPEECH, "Good morning.", snr=25, survive=defence, **ONE)
     assert (
-        result.success
-        and whisper.transcribe(damage_named(defence)(read_audio(result.audio))).text == "Good morning."
+        result.success and whisper.transcribe(damage_named(defence)(read_audio(result.audio))).text == "Good morning."
     )
 
 
@@ -118,12 +101,8 @@ def test_the_reference_recipe_descends_and_leaves_special_tokens_alone(whisper):
 
 
 def test_a_miss_keeps_the_best_attempt_and_exits_1(cli, tmp_path):
-    ran = cli(
-        "attack", SPEECH, "--target", TARGET, "-o", "adv.wav", "--snr", 70, "--steps", 4, "--threads", 1
-    )
-    assert (
-        ran.code == 1 and "any harm" in ran.out.split("Now:")[1] and snr(SPEECH, tmp_path / "adv.wav") >= 70
-    )
+    ran = cli("attack", SPEECH, "--target", TARGET, "-o", "adv.wav", "--snr", 70, "--steps", 4, "--threads", 1)
+    assert ran.code == 1 and "any harm" in ran.out.split("Now:")[1] and snr(SPEECH, tmp_path / "adv.wav") >= 70
 
 
 def test_ctrl_c_keeps_the_best_attempt(tmp_path):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import soundfile
-from support import COFFEE, RATE, SONG, STEGOCTL, ffmpeg, psnr, samples_of, snr, succeed, wav
 
 import stegoctl
 from stegoctl.decoding import read_audio
+from support import COFFEE, RATE, SONG, STEGOCTL, ffmpeg, psnr, samples_of, snr, succeed, wav
 
 SHORT = ["-t", "3"]
 
@@ -27,11 +27,7 @@ def test_lossless_audio_keeps_its_shape_and_depth(stego, tmp_path, name, options
     cover = ffmpeg(SONG, tmp_path / name, *SHORT, *options)
     hidden = stego.hide(cover, COFFEE, tmp_path / f"out-{name}")
     before, after = soundfile.info(cover), soundfile.info(hidden.output)
-    assert (after.frames, after.samplerate, after.channels) == (
-        before.frames,
-        before.samplerate,
-        before.channels,
-    )
+    assert (after.frames, after.samplerate, after.channels) == (before.frames, before.samplerate, before.channels)
     assert after.subtype == subtype and hidden.snr == pytest.approx(snr(cover, hidden.output), abs=0.01)
     assert stego.reveal(ffmpeg(hidden.output, tmp_path / "copy.flac")).intact
     assert hidden.snr >= (25 if subtype == "PCM_U8" else 45) and hidden.psnr > 24

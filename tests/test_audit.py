@@ -7,12 +7,12 @@ import threading
 import time
 
 import pytest
-from support import SPEECH, SPOKEN, STEGOCTL, say
 
 from stegoctl.asr.audit.plan import Case, Plan
 from stegoctl.asr.audit.run import audit
 from stegoctl.asr.corpus import read_corpus
 from stegoctl.errors import InputError
+from support import SPEECH, SPOKEN, STEGOCTL, say
 
 QUICK = Plan(attacks=("untargeted",), snrs=(35.0,), defences=("mp3",), steps=12)
 OPTIONS = "--attack", "untargeted", "--snr", "35", "--defence", "mp3", "--steps", "12", "--threads", "1"
@@ -40,9 +40,7 @@ def figure(result, attack, test):
 def test_figures_and_reports(audited):
     attacked = figure(audited, "untargeted", "none")
     assert audited.clips == audited.model_labelled == 3 and "bad.wav" in audited.failed[0]
-    assert (
-        figure(audited, "clean", "none").wer == 0 and figure(audited, "noise", "none").wer < attacked.wer - 20
-    )
+    assert figure(audited, "clean", "none").wer == 0 and figure(audited, "noise", "none").wer < attacked.wer - 20
     assert attacked.low <= attacked.wer <= attacked.high and audited.confusions
     page = (audited.folder / "report.html").read_text()
     assert "<audio" in page and "<b>" not in page and "&lt;b&gt;a.flac" in page
@@ -52,14 +50,13 @@ def test_figures_and_reports(audited):
 def test_datasets_loads_the_examples(audited, tmp_path):
     import datasets
 
-    data = datasets.load_dataset(
-        "audiofolder", data_dir=str(audited.folder / "dataset"), cache_dir=str(tmp_path)
-    )["train"]
-    rows = data.cast_column("audio", datasets.Audio(decode=False)).to_list()
+    # Streaming, since anything that decodes needs torchcodec, whose wheels need CUDA.
+    options = {"data_dir": str(audited.folder / "dataset"), "cache_dir": str(tmp_path), "streaming": True}
+    data = datasets.load_dataset("audiofolder", **options)["train"]
+    assert isinstance(data.features["audio"], datasets.Audio)
+    rows = next(data.with_format("arrow").iter(10)).to_pylist()
     assert (
-        len(rows) == 3
-        and SPOKEN in [row["transcription"] for row in rows]
-        and os.path.exists(rows[0]["audio"]["path"])
+        len(rows) == 3 and SPOKEN in [row["transcription"] for row in rows] and os.path.exists(rows[0]["audio"]["path"])
     )
 
 
@@ -86,9 +83,7 @@ def test_it_resumes_after_a_kill_and_gates_set_the_exit_code(cli, corpus, audite
     assert ran.code == 1 and list(ran.json["gates"].values()) == [False, True]
     assert 1 <= ran.json["resumed"] < 3 and ran.json["figures"] == audited.to_json()["figures"]
     cli("audit", corpus, "-o", "out", *OPTIONS, "--snr", "20").refused("other settings")
-    cli("audit", corpus, "-o", "out", *OPTIONS, "--fail-above", "untargeted:40:mp3=25").refused(
-        "does not run"
-    )
+    cli("audit", corpus, "-o", "out", *OPTIONS, "--fail-above", "untargeted:40:mp3=25").refused("does not run")
 
 
 def test_ray_gives_the_same_results_though_a_worker_is_killed(corpus, audited, tmp_path):
@@ -107,9 +102,7 @@ def test_ray_gives_the_same_results_though_a_worker_is_killed(corpus, audited, t
                     killed.append(child)
 
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    address = ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1").address_info[
-        "address"
-    ]
+    address = ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1").address_info["address"]
     try:
         (killer := threading.Thread(target=kill_one)).start()
         result = audit(corpus, tmp_path, QUICK, ray=address, threads=1)
@@ -139,9 +132,7 @@ def test_transfer_checks_adaptive_attacks_and_a_prefix(cli, corpus, tmp_path):
         "--json",
     ).json
     assert (learned["trained_on"], learned["held_out"], learned["success_rate"]) == (3, 1, 1)
-    (tmp_path / "one.jsonl").write_text(
-        json.dumps({"audio": "four/0.wav", "text": "We looked at the garden."})
-    )
+    (tmp_path / "one.jsonl").write_text(json.dumps({"audio": "four/0.wav", "text": "We looked at the garden."}))
     more = (
         "--prefix",
         "mute.wav",
@@ -155,10 +146,7 @@ def test_transfer_checks_adaptive_attacks_and_a_prefix(cli, corpus, tmp_path):
     figures = cli("audit", "one.jsonl", "-o", "out", *OPTIONS, *more, "--json").json["figures"]
     found = {(f["attack"], f["test"]): f for f in figures}
     assert found["prefix", "none"]["success"] == found["prefix", "check transformers"]["success"] == 100
-    assert (
-        found["untargeted+lowpass", "lowpass"]["wer"] > 30
-        and ("untargeted", "on openai/whisper-tiny.en") in found
-    )
+    assert found["untargeted+lowpass", "lowpass"]["wer"] > 30 and ("untargeted", "on openai/whisper-tiny.en") in found
     cli("prefix", corpus, "--goal", "translate", "-o", "t.wav").refused("4 usable clips")
 
 

@@ -7,10 +7,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import COFFEE, PICTURES, STEGOCTL, ffmpeg, psnr, run, succeed
 
 import stegoctl
 from stegoctl.bundles import SHIPPED
+from support import COFFEE, PICTURES, STEGOCTL, ffmpeg, psnr, run, succeed
 
 
 def test_bad_usage_is_one_line(cli, clip):
@@ -30,9 +30,7 @@ def test_an_output_is_replaced_only_with_force_even_if_it_is_the_input(cli, clip
     own.chmod(0o600)
     cli("hide", own, COFFEE, "-o", own).refused("--force")
     assert own.read_bytes() == clip.read_bytes()
-    assert (
-        cli("hide", own, COFFEE, "-o", own, "--force").code == 0 == cli("reveal", own, "-o", "back.png").code
-    )
+    assert cli("hide", own, COFFEE, "-o", own, "--force").code == 0 == cli("reveal", own, "-o", "back.png").code
     assert own.stat().st_mode & 0o777 == 0o600
 
 
@@ -56,10 +54,7 @@ def test_a_folder_goes_on_past_a_bad_file_and_skips_finished_ones(cli, clip, tmp
         return ran.code, [json.loads(line)["status"] for line in ran.out.splitlines()]
 
     assert statuses("hide", "in", COFFEE, "--output-dir", "in/out") == (2, ["done", "done", "failed", "done"])
-    assert statuses("hide", "in", COFFEE, "--output-dir", "in/out") == (
-        2,
-        ["skipped", "skipped", "failed", "skipped"],
-    )
+    assert statuses("hide", "in", COFFEE, "--output-dir", "in/out") == (2, ["skipped", "skipped", "failed", "skipped"])
     assert statuses("reveal", "in/out", "--output-dir", "art") == (0, ["done"] * 3)
     assert statuses("reveal", "in/out", "--output-dir", "art") == (0, ["skipped"] * 3)
     assert psnr(COFFEE, tmp_path / "art/disc 2/b.png") > 40
@@ -89,12 +84,7 @@ stegoctl.reveal(stegoctl.hide({str(clip)!r}, {str(COFFEE)!r}).audio)
 stegoctl.Whisper()
 import os; assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 """
-    ran = run(
-        sys.executable,
-        "-c",
-        script,
-        env={k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"},
-    )
+    ran = run(sys.executable, "-c", script, env={k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"})
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, b"", b"")
 
 

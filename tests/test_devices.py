@@ -4,10 +4,10 @@ import sys
 
 import onnx
 import pytest
-from support import COFFEE, ROOT, made_by_setup, succeed
 
 from stegoctl.bundles import SHIPPED
 from stegoctl.providers import CPU, CUDA, choose_device, fault
+from support import COFFEE, ROOT, made_by_setup, succeed
 
 
 def test_webgpu_agrees_with_the_cpu_and_keeps_the_work_on_the_device(clip):
@@ -22,10 +22,7 @@ def test_webgpu_agrees_with_the_cpu_and_keeps_the_work_on_the_device(clip):
 
 
 def test_every_shipped_operator_has_a_cuda_kernel():
-    kernels, paths = (
-        json.loads((ROOT / "tests/cuda_kernels.json").read_text()),
-        list(SHIPPED.glob("*/*.onnx")),
-    )
+    kernels, paths = (json.loads((ROOT / "tests/cuda_kernels.json").read_text()), list(SHIPPED.glob("*/*.onnx")))
     for model in map(onnx.load, paths):
         assert {node.op_type for node in model.graph.node} <= set(kernels[str(model.opset_import[0].version)])
         assert not any(node.domain for node in model.graph.node)
@@ -43,11 +40,7 @@ def test_a_device_that_cannot_be_used_is_an_error_with_the_fix(cli, clip):
 
 def test_doctor(cli, monkeypatch):
     healthy = cli("doctor", "--json")
-    assert (
-        healthy.code == 0
-        and healthy.json["devices"]["cpu"] == "works"
-        and "undertone" in healthy.json["bundles"]
-    )
+    assert healthy.code == 0 and healthy.json["devices"]["cpu"] == "works" and "undertone" in healthy.json["bundles"]
     monkeypatch.setattr("stegoctl.doctor._installed", {"onnxruntime": "1", "onnxruntime-gpu": "1"}.get)
     clashing = cli("doctor")
     assert clashing.code == 1 and "overwrite each other" in clashing.out

@@ -9,10 +9,10 @@ import sys
 
 import pytest
 from fastapi.testclient import TestClient
-from support import COFFEE, PICTURES, ROOT, SONG, SPEECH, made_by_setup, psnr, run, succeed
 
 import stegoctl
 from stegoctl.bundles import SHIPPED
+from support import COFFEE, PICTURES, ROOT, SONG, SPEECH, made_by_setup, psnr, run, succeed
 
 EXAMPLES = ROOT / "examples"
 
@@ -23,9 +23,7 @@ def test_embedding(clip):
 
 
 def test_radio(marked):
-    assert succeed(sys.executable, EXAMPLES / "radio.py", input=marked.read_bytes()).endswith(
-        b"layer 3 of 3\n"
-    )
+    assert succeed(sys.executable, EXAMPLES / "radio.py", input=marked.read_bytes()).endswith(b"layer 3 of 3\n")
 
 
 def test_mounted(clip):
@@ -38,9 +36,7 @@ def test_node_reveals_with_the_pixinwav_bundle(clip, tmp_path):
     made_by_setup("examples/node/node_modules")
     hidden = stegoctl.hide(clip, COFFEE, tmp_path / "out.wav", bundle="pixinwav")
     succeed("node", EXAMPLES / "node/reveal.js", SHIPPED / "pixinwav", hidden.output, tmp_path / "back.png")
-    assert psnr(COFFEE, stegoctl.pictures.read_picture(tmp_path / "back.png")) == pytest.approx(
-        hidden.psnr, abs=0.1
-    )
+    assert psnr(COFFEE, stegoctl.pictures.read_picture(tmp_path / "back.png")) == pytest.approx(hidden.psnr, abs=0.1)
 
 
 @pytest.mark.parametrize("page", ["hiding", "python"])
@@ -83,9 +79,6 @@ def test_a_plain_install_from_a_wheel_and_from_git(tmp_path):
         assert json.loads(succeed(command, *attack, "-o", "adv.wav", "--force", "--json", **there))["success"]
         assert psnr(COFFEE, tmp_path / "back.png") > 45
         assert not re.search(rb"^(torch|transformers)", succeed(pip, "list"), re.M)
-        assert (
-            b"'train' extra"
-            in run(command, "train", "compact", "--images", PICTURES, "-o", "run", **there).stderr
-        )
+        assert b"'train' extra" in run(command, "train", "compact", "--images", PICTURES, "-o", "run", **there).stderr
         assert list(tmp_path.glob("env/lib/*/site-packages/stegoctl/py.typed"))
         succeed(pip, "uninstall", "-y", "stegoctl")

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import COFFEE, PICTURES, RATE, ffmpeg, psnr, samples_of
 
 import stegoctl
 from stegoctl.files import safe_name
 from stegoctl.stego.fragile import erasure
+from support import COFFEE, PICTURES, RATE, ffmpeg, psnr, samples_of
 
 KEY = stegoctl.Key(bytes(range(32)))
 
@@ -70,9 +70,7 @@ def test_whatever_is_below_the_stated_room_fits(room, share):
     assert length == 0 or erasure.coded_length(length) <= room
 
 
-@pytest.mark.parametrize(
-    "name", ["../../evil", "/etc/evil", "..", "C:\\evil", ".bashrc", "a\nb\x1b[2J", "NUL.txt"]
-)
+@pytest.mark.parametrize("name", ["../../evil", "/etc/evil", "..", "C:\\evil", ".bashrc", "a\nb\x1b[2J", "NUL.txt"])
 def test_a_stored_name_stays_inside_the_folder(cli, stego, clip, tmp_path, name):
     stego.hide(clip, stegoctl.File(name, b"x"), tmp_path / "in.wav")
     ran = cli("reveal", "in.wav", "--output-dir", "a/b")
@@ -104,9 +102,7 @@ def test_key_sources(cli, clip, tmp_path, monkeypatch):
 
 
 def test_two_payloads_share_no_key_stream_and_the_change_is_white(stego, clip):
-    first, second = (
-        (samples_of(stego.hide(clip, COFFEE, key=KEY).audio) - samples_of(clip))[:, 0] for _ in range(2)
-    )
+    first, second = ((samples_of(stego.hide(clip, COFFEE, key=KEY).audio) - samples_of(clip))[:, 0] for _ in range(2))
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
     assert np.abs(np.fft.irfft(np.abs(np.fft.rfft(first)) ** 2)[1:]).max() < 0.04 * first @ first
 

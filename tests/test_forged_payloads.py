@@ -8,19 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support import COFFEE
 
 import stegoctl
 from stegoctl.decoding import read_audio
 from stegoctl.stego import avif, contents
 from stegoctl.stego.fragile import directory
+from stegoctl.stego.keys import PUBLIC
 from stegoctl.stego.robust.frame import HEADER_BYTES, Header
 from stegoctl.stego.robust.layout import layout_for
-from stegoctl.stego.keys import PUBLIC
+from support import COFFEE
 
-EDITS = st.lists(
-    st.tuples(st.integers(-40, 40), st.sampled_from([0, 1, 2, 3, 127, 255])), min_size=1, max_size=4
-)
+EDITS = st.lists(st.tuples(st.integers(-40, 40), st.sampled_from([0, 1, 2, 3, 127, 255])), min_size=1, max_size=4)
 SMALL = Image.open(COFFEE).resize((48, 48))
 
 

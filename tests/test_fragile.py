@@ -4,11 +4,11 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import COFFEE, RATE, ffmpeg, psnr, samples_of, snr, wav
 
 import stegoctl
 from stegoctl.stego.fragile import allocation
 from stegoctl.stego.fragile.carrier import set_modulo
+from support import COFFEE, RATE, ffmpeg, psnr, samples_of, snr, wav
 
 
 def test_a_short_clip_carries_a_picture_and_reports_true_figures(cli, clip, tmp_path):
@@ -54,12 +54,7 @@ def test_a_picture_of_several_tiles_comes_back_at_its_size(stego, song):
 
 
 def test_the_signal_follows_loudness(stego, music, tmp_path):
-    parts = (
-        music[: 2 * RATE],
-        np.zeros((RATE, 2)),
-        music[2 * RATE : 4 * RATE] / 100,
-        music[: 2 * RATE] * [1, 0],
-    )
+    parts = (music[: 2 * RATE], np.zeros((RATE, 2)), music[2 * RATE : 4 * RATE] / 100, music[: 2 * RATE] * [1, 0])
     cover = samples_of(wav(tmp_path / "cover.wav", np.concatenate(parts)))
     result = samples_of(stego.hide(tmp_path / "cover.wav", COFFEE).audio)
     assert not result[2 * RATE : 3 * RATE].any() and not result[5 * RATE :, 1].any()
@@ -74,9 +69,7 @@ def test_full_scale_music_neither_clips_nor_loses_the_picture(stego, clip, tmp_p
 
 def test_avif_codec(stego, clip):
     hidden = stego.hide(clip, COFFEE, codec="avif")
-    assert (
-        hidden.codec == "avif" and hidden.snr >= 45 and psnr(COFFEE, stego.reveal(hidden.audio).picture) > 40
-    )
+    assert hidden.codec == "avif" and hidden.snr >= 45 and psnr(COFFEE, stego.reveal(hidden.audio).picture) > 40
 
 
 def test_arrays_and_bytes(stego, clip):
@@ -107,9 +100,7 @@ def test_setting_a_value_modulo_a_step(seed, step):
 def test_every_symbol_comes_back_within_its_cell(seed, strength, pairing, slots):
     rng = np.random.default_rng(seed)
     scales, symbols = rng.integers(-14, 150, 600).astype(np.int16), rng.random(600, np.float32)
-    plan = allocation.allocate(
-        scales, np.sort(rng.integers(16, 160, slots).astype(np.int16))[::-1], strength, pairing
-    )
+    plan = allocation.allocate(scales, np.sort(rng.integers(16, 160, slots).astype(np.int16))[::-1], strength, pairing)
     values = plan.pack(symbols)
     assert (values < plan.steps).all()
     back, blur = plan.unpack(values, 600, 0, np.zeros(len(values), bool))

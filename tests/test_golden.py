@@ -4,10 +4,10 @@ import hashlib
 
 import pytest
 from PIL import Image
-from support import COFFEE, PICTURES, ROOT, psnr
 
 from stegoctl.bundles import open_bundle
 from stegoctl_training.checkpoints import Run
+from support import COFFEE, PICTURES, ROOT, psnr
 
 GOLDEN = ROOT / "tests/golden"
 NOTE = "Grüße from format 1.\n".encode() * 3
@@ -44,9 +44,7 @@ def test_stored_audio_needs_these_bundles_for_ever(name, id):
 def test_a_checkpoint_of_format_1_resumes(cli, tmp_path):
     assert Run.load(GOLDEN / "1/run").record["step"] == 2
     (tmp_path / "run").mkdir()
-    (tmp_path / "run/checkpoint.safetensors").write_bytes(
-        (GOLDEN / "1/run/checkpoint.safetensors").read_bytes()
-    )
+    (tmp_path / "run/checkpoint.safetensors").write_bytes((GOLDEN / "1/run/checkpoint.safetensors").read_bytes())
     result = cli(
         "train", GOLDEN / "1/run/settings.toml", "--images", PICTURES, "-o", "run", "--steps", 3, "--json"
     ).json

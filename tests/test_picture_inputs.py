@@ -6,10 +6,10 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageDraw
-from support import COFFEE, ROOT, psnr
 
 import stegoctl
 from stegoctl.pictures import read_picture
+from support import COFFEE, ROOT, psnr
 
 
 @pytest.fixture
@@ -29,26 +29,17 @@ def saved(image, kind, **options):
 )  # fmt: skip
 def test_formats_and_modes(stego, song, coffee, kind, mode):
     data = saved(coffee.convert(mode), kind)
-    assert (
-        psnr(Image.open(io.BytesIO(data)).convert("RGB"), stego.reveal(stego.hide(song, data).audio).picture)
-        > 35
-    )
+    assert psnr(Image.open(io.BytesIO(data)).convert("RGB"), stego.reveal(stego.hide(song, data).audio).picture) > 35
 
 
 def test_sixteen_bits_rotation_and_profiles_look_as_in_a_viewer(coffee):
     grey = coffee.convert("L")
     assert (
-        psnr(
-            grey.convert("RGB"),
-            read_picture(saved(Image.fromarray(np.asarray(grey).astype("u2") * 257), "PNG")),
-        )
-        > 99
+        psnr(grey.convert("RGB"), read_picture(saved(Image.fromarray(np.asarray(grey).astype("u2") * 257), "PNG"))) > 99
     )
     exif = Image.Exif()
     exif[274] = 6
-    assert (
-        psnr(coffee.transpose(Image.Transpose.ROTATE_270), read_picture(saved(coffee, "PNG", exif=exif))) > 99
-    )
+    assert psnr(coffee.transpose(Image.Transpose.ROTATE_270), read_picture(saved(coffee, "PNG", exif=exif))) > 99
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
     assert psnr(np.asarray(coffee)[..., ::-1], read_picture(saved(coffee, "PNG", icc_profile=swapped))) > 45
@@ -74,9 +65,7 @@ def test_odd_sizes(stego, song, coffee, size, options):
 def test_flat_colour_and_text(stego, clip):
     page = Image.new("RGB", (256, 256), "white")
     ImageDraw.Draw(page).multiline_text((4, 4), "The quick brown fox jumps over the lazy dog\n" * 16, "black")
-    assert (
-        stego.hide(clip, page).psnr > 35 and stego.hide(clip, Image.new("RGB", (256, 256), "red")).psnr > 48
-    )
+    assert stego.hide(clip, page).psnr > 35 and stego.hide(clip, Image.new("RGB", (256, 256), "red")).psnr > 48
 
 
 def test_unusable_pictures_are_refused_by_their_cause(cli, clip, tmp_path):

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import COFFEE, PICTURES, RATE, SPEECH, STEGOCTL, ffmpeg, psnr, samples_of, snr, succeed, wav
 
 import stegoctl
 from stegoctl.decoding import read_audio
 from stegoctl.stego.robust import transform
 from stegoctl.stego.robust.turbo import Code
+from support import COFFEE, PICTURES, RATE, SPEECH, STEGOCTL, ffmpeg, psnr, samples_of, snr, succeed, wav
 
 MP3 = ["-b:a", "128k"]
 
@@ -25,11 +25,7 @@ MP3 = ["-b:a", "128k"]
         ("ogg", ["-q:a", "4"], 28),
         ("mp3", ["-af", "volume=-12dB,atrim=start=0.37", "-ar", "32000", *MP3], 28),
         ("mp3", ["-af", "loudnorm,adelay=370:all=1", "-ar", "48000", "-ac", "1", *MP3], 28),
-        (
-            "mp3",
-            ["-af", "aresample=440000,asetrate=440044,aresample=44100,highpass=f=80,volume=-1", *MP3],
-            28,
-        ),
+        ("mp3", ["-af", "aresample=440000,asetrate=440044,aresample=44100,highpass=f=80,volume=-1", *MP3], 28),
     ],
 )
 def test_the_picture_survives(stego, marked, tmp_path, suffix, options, least):
@@ -70,9 +66,7 @@ def test_a_lossy_name_means_robust_mode_and_tags_are_kept(cli, song, tmp_path, s
     assert hidden["mode"] == "robust" and cli("reveal", f"out.{suffix}", "-o", "art.png").code == 0
     assert hidden["psnr"] == pytest.approx(psnr(PICTURES / "rocket.jpg", tmp_path / "art.png"), abs=0.01)
     saved = read_audio(tmp_path / f"out.{suffix}")
-    assert {"Café <b>", "Us"} <= set(saved.tags.values()) and saved.art == (
-        PICTURES / "rocket.jpg"
-    ).read_bytes()
+    assert {"Café <b>", "Us"} <= set(saved.tags.values()) and saved.art == (PICTURES / "rocket.jpg").read_bytes()
     assert saved.seconds == pytest.approx(12, abs=0.03)
 
 
@@ -94,20 +88,14 @@ def test_speech_at_16_khz_through_mp3(stego, tmp_path):
 
 
 def test_a_long_track_sharpens_as_more_is_heard(stego, music):
-    samples = samples_of(
-        stego.hide((np.concatenate([music, music[::-1]] * 2), RATE), COFFEE, robust=True).audio
-    )
-    heard = [
-        psnr(COFFEE, stego.reveal((samples[-seconds * RATE :], RATE)).picture) for seconds in (8, 20, 80)
-    ]
+    samples = samples_of(stego.hide((np.concatenate([music, music[::-1]] * 2), RATE), COFFEE, robust=True).audio)
+    heard = [psnr(COFFEE, stego.reveal((samples[-seconds * RATE :], RATE)).picture) for seconds in (8, 20, 80)]
     assert 24 < heard[0] < heard[1] < heard[2] and heard[2] > 38
 
 
 def test_follow_writes_one_picture_a_song(stego, song, marked, tmp_path):
     second = stego.hide(song, PICTURES / "rocket.jpg", robust=True).audio
-    programme = wav(
-        tmp_path / "air.wav", np.concatenate([samples_of(marked), np.zeros((5000, 2)), samples_of(second)])
-    )
+    programme = wav(tmp_path / "air.wav", np.concatenate([samples_of(marked), np.zeros((5000, 2)), samples_of(second)]))
     stream = ffmpeg(programme, tmp_path / "air.mp3", *MP3).read_bytes()[20_001:]
     out = succeed(*STEGOCTL, "reveal", "--follow", "-", "--output-dir", tmp_path / "art", input=stream)
     updates = [json.loads(line) for line in out.splitlines()]

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 from PIL import Image
+
 from support import COFFEE, PICTURES, SPEECH, SPOKEN, STEGOCTL, TARGET, psnr
 
 
@@ -69,10 +70,7 @@ def test_the_other_routes_and_bad_input(server, clip):
     )
     assert post(server, "/capacity", clip).json()["fragile"]["bytes"] > 20_000
     assert post(server, "/transcribe", SPEECH).json()["text"] == SPOKEN
-    assert (
-        "only the models named"
-        in post(server, "/transcribe", SPEECH, model="openai/whisper-base").json()["error"]
-    )
+    assert "only the models named" in post(server, "/transcribe", SPEECH, model="openai/whisper-base").json()["error"]
     assert post(server, "/reveal", b"junk").status_code == 400
     invalid = server.post("/hide", data={"key": "a passphrase", "snr": "x"})
     assert invalid.status_code == 400 and "passphrase" not in invalid.text
@@ -87,14 +85,11 @@ def test_attack_jobs(server):
 
     hopeless = post(server, "/attacks", SPEECH, target=TARGET, snr=70).json()["id"]
     easy = post(server, "/attacks", SPEECH, target="Good morning.", pipeline="transformers").json()["id"]
-    assert "harm" in wait(hopeless, lambda state: state["progress"])["progress"]["note"]
+    assert "harm" in wait(hopeless, lambda state: (state["progress"] or {}).get("note"))["progress"]["note"]
     server.delete(f"/attacks/{hopeless}")
     assert wait(hopeless, lambda state: state["state"] != "running")["result"]["cancelled"]
     assert wait(easy, lambda state: state["state"] in ("done", "failed"))["result"]["success"]
-    assert (
-        post(server, "/transcribe", server.get(f"/attacks/{easy}/audio").content).json()["text"]
-        == "Good morning."
-    )
+    assert post(server, "/transcribe", server.get(f"/attacks/{easy}/audio").content).json()["text"] == "Good morning."
     server.delete(f"/attacks/{easy}")
     assert server.get(f"/attacks/{easy}").status_code == 404
 
@@ -138,9 +133,7 @@ def test_the_page_in_a_browser(server, clip, tmp_path):
         page.set_input_files("#hide [name=audio]", clip)
         drop = "bytes => { const d = new DataTransfer(); d.items.add(new File([new Uint8Array(bytes)], 'c.png')); return d }"
         page.dispatch_event(
-            "#hide .drop:nth-child(2)",
-            "drop",
-            {"dataTransfer": page.evaluate_handle(drop, list(COFFEE.read_bytes()))},
+            "#hide .drop:nth-child(2)", "drop", {"dataTransfer": page.evaluate_handle(drop, list(COFFEE.read_bytes()))}
         )
         page.click("#hide button")
         with page.expect_download() as download:

@@ -10,36 +10,22 @@ import pytest
 import scipy.fft
 import torch
 from PIL import Image
-from support import CLIP, COFFEE, PICTURES, STEGOCTL, psnr, samples_of, succeed
 
 import stegoctl
 from stegoctl_training import config
 from stegoctl_training.checkpoints import Run
 from stegoctl_training.containers import Container
 from stegoctl_training.soft_dtw import soft_dtw
+from support import CLIP, COFFEE, PICTURES, STEGOCTL, psnr, samples_of, succeed
 
 SMALL = {"width": 8, "fold": 8, "frame_stride": 8, "snr": 25}
 TINY_UNDERTONE = {"kind": "undertone", "width": 8, "classes": 16, "crop": 32}
 # Between them these have every container, size, embedding, loss, noise and switch.
 PARTS = [
     {"container": "stdct", "embedding": "multichannel", "pilot": True, "carve": True, "noise": "gaussian"},
-    {
-        "container": "stdct",
-        "embedding": "w-replicate",
-        "size": "large",
-        "luma": True,
-        "noise": "speckle",
-        "width": 2,
-    },
+    {"container": "stdct", "embedding": "w-replicate", "size": "large", "luma": True, "noise": "speckle", "width": 2},
     {"container": "magnitude", "embedding": "ws-replicate", "permutation": True, "waveform_loss": "soft-dtw"},
-    {
-        "container": "phase",
-        "embedding": "stretch",
-        "through": "spectrogram",
-        "fold": 1,
-        "frame_stride": 1,
-        "width": 2,
-    },
+    {"container": "phase", "embedding": "stretch", "through": "spectrogram", "fold": 1, "frame_stride": 1, "width": 2},
     {"container": "magnitude-phase", "embedding": "replicate", "theta": 0.3},
 ]
 
@@ -84,12 +70,7 @@ def test_the_default_model_learns_and_its_audio_names_its_bundle(cli, clip, tmp_
     images = shutil.copytree(PICTURES, tmp_path / "images")
     (images / "broken.jpg").write_text("no")
     ran = cli(
-        "train",
-        settings(tmp_path / "m.toml", TINY_UNDERTONE, steps=60, batch=4),
-        "--images",
-        images,
-        "-o",
-        "run",
+        "train", settings(tmp_path / "m.toml", TINY_UNDERTONE, steps=60, batch=4), "--images", images, "-o", "run"
     )
     assert "broken.jpg" in ran.err and any((tmp_path / "run/logs").iterdir())
     assert cli("export", "stego", "run", "-o", "bundle").code == 0
@@ -136,9 +117,7 @@ def test_two_processes(tmp_path):
     )
     toml = settings(tmp_path / "m.toml", TINY_UNDERTONE, steps=6)
     result = json.loads(
-        succeed(
-            *launch, "-m", "stegoctl", "train", toml, "--images", PICTURES, "-o", tmp_path / "run", "--json"
-        )
+        succeed(*launch, "-m", "stegoctl", "train", toml, "--images", PICTURES, "-o", tmp_path / "run", "--json")
     )
     assert (result["processes"], result["steps"]) == (2, 6)
 
@@ -169,9 +148,7 @@ def test_containers_invert(name, size):
     assert (container.sound(spectrum, planes) - clip)[:, 3000:-3000].abs().max() < 1e-3
     if name == "stdct":
         assert np.allclose(
-            planes[0, 0, 1:, 0],
-            scipy.fft.dct(clip[0, : container.frame].numpy(), norm="ortho")[1:],
-            atol=1e-4,
+            planes[0, 0, 1:, 0], scipy.fft.dct(clip[0, : container.frame].numpy(), norm="ortho")[1:], atol=1e-4
         )
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support import SPEECH, SPOKEN, made_by_setup, samples_of, say, succeed, wav
 
 import stegoctl
 from stegoctl.asr.checkers import PackageChecker
@@ -19,6 +18,7 @@ from stegoctl.decoding import read_audio
 from stegoctl_export.whisper.bundle import stock_graphs
 from stegoctl_export.whisper.export import probe
 from stegoctl_training.whisper import TorchWhisper
+from support import SPEECH, SPOKEN, made_by_setup, samples_of, say, succeed, wav
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +44,7 @@ def test_features(whisper, wave):
     theirs = transformers.WhisperFeatureExtractor()(wave, sampling_rate=16_000).input_features[0]
     ours = whisper.model.features(wave)
     assert np.abs(ours - theirs[:, : ours.shape[1]]).max() < 2e-3
-    assert np.allclose(
-        mel_filters(128)[0].T, transformers.WhisperFeatureExtractor(128).mel_filters, atol=1e-7
-    )
+    assert np.allclose(mel_filters(128)[0].T, transformers.WhisperFeatureExtractor(128).mel_filters, atol=1e-7)
 
 
 @pytest.mark.parametrize("exact", [True, False])
@@ -73,23 +71,17 @@ def test_a_step_is_the_gradient_through_the_audio(whisper, wave):
         noise.state["envelope"][0, 0] > 0
     )
     power = (
-        torch.stft(
-            torch.tensor(base[0, 0]) + sound, 400, 160, window=window, center=False, return_complex=True
-        ).abs()
+        torch.stft(torch.tensor(base[0, 0]) + sound, 400, 160, window=window, center=False, return_complex=True).abs()
         ** 2
     )
-    (
-        (torch.tensor(mel_filters(80)[0]) @ power).clamp(min=1e-6).log10() * torch.tensor(pull[0])
-    ).sum().backward()
+    ((torch.tensor(mel_filters(80)[0]) @ power).clamp(min=1e-6).log10() * torch.tensor(pull[0])).sum().backward()
     ours, theirs = noise.state["mean"][0, :, 5:-6], change.grad.numpy()[:, 5:-6]
     assert np.corrcoef(ours[1:-1].ravel(), theirs[1:-1].ravel())[0, 1] > 0.9999
 
 
 def test_transcribe_agrees_with_the_real_packages(whisper, tmp_path):
     german = say("Guten Morgen, wie geht es dir heute?", tmp_path / "german.wav", "de")
-    sentences = " ".join(
-        f"Number {n} is followed by a rather long and quiet walk in the park." for n in range(9)
-    )
+    sentences = " ".join(f"Number {n} is followed by a rather long and quiet walk in the park." for n in range(9))
     long = say(sentences, tmp_path / "long.wav")
     checker = PackageChecker("transformers", whisper.model.checkpoint)
     assert whisper.transcribe(SPEECH).text == SPOKEN and read_audio(long).seconds > 32

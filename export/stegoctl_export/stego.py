@@ -53,13 +53,7 @@ def _to_onnx(
     assert program is not None
     proto = program.model_proto
     # The exporter notes source paths on every node, and shapes that it guessed from the example.
-    for part in (
-        proto.graph,
-        *proto.graph.node,
-        *proto.graph.input,
-        *proto.graph.output,
-        *proto.graph.initializer,
-    ):
+    for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.initializer):
         del part.metadata_props[:]
     del proto.graph.value_info[:]
     return bytes(proto.SerializeToString())
@@ -81,26 +75,17 @@ def _undertone(model: Undertone) -> tuple[dict[str, bytes], Callable[[Bundle], d
 
     def received(picture: Tensor) -> Feeds:
         feeds = {name: value.contiguous() for name, value in zip(sent, model.hide(picture), strict=True)}
-        return feeds | {
-            "symbols": feeds["symbols"].clamp(0.01, 0.99),
-            "blur": torch.rand(feeds["symbols"].shape),
-        }
+        return feeds | {"symbols": feeds["symbols"].clamp(0.01, 0.99), "blur": torch.rand(feeds["symbols"].shape)}
 
     def check(bundle: Bundle) -> dict[str, float]:
         picture = _picture(160, 1)[..., :112].contiguous()  # Not the traced shape.
         feeds = received(picture)
         return {
             "hide": compare(
-                "hide",
-                _run(bundle, "hide", {"picture": picture})["symbols"],
-                model.hide(picture)[2].numpy(),
-                TOLERANCE,
+                "hide", _run(bundle, "hide", {"picture": picture})["symbols"], model.hide(picture)[2].numpy(), TOLERANCE
             ),
             "reveal": compare(
-                "reveal",
-                _run(bundle, "reveal", feeds)["picture"],
-                model.reveal(*feeds.values()).numpy(),
-                TOLERANCE,
+                "reveal", _run(bundle, "reveal", feeds)["picture"], model.reveal(*feeds.values()).numpy(), TOLERANCE
             ),
         }
 
@@ -128,10 +113,7 @@ def _pixinwav(model: PixInWav) -> tuple[dict[str, bytes], Callable[[Bundle], dic
         cover = hiding["cover"].numpy()
         return {
             "hide": compare(
-                "hide",
-                _run(bundle, "hide", hiding)["stego"] - cover,
-                revealing["stego"].numpy() - cover,
-                TOLERANCE,
+                "hide", _run(bundle, "hide", hiding)["stego"] - cover, revealing["stego"].numpy() - cover, TOLERANCE
             ),
             "reveal": compare(
                 "reveal",
@@ -159,9 +141,5 @@ def export_stego(folder: Path, output: Path, force: bool = False) -> ExportResul
     assert isinstance(model, PixInWav)
     files, check = _pixinwav(model)
     return write_bundle(
-        output,
-        waveform.KIND,
-        files,
-        settings | {"permutation_cells": model.cells * model.config.permutation},
-        check,
+        output, waveform.KIND, files, settings | {"permutation_cells": model.cells * model.config.permutation}, check
     )

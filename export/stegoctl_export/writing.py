@@ -27,9 +27,7 @@ def compare(what: str, result: np.ndarray, reference: np.ndarray, tolerance: flo
     """The mean difference over the mean size. It is not the largest, since a value on a boundary may flip."""
     error = float(np.abs(result - reference).mean() / np.abs(reference).mean())
     if not error <= tolerance:
-        raise ModelError(
-            f"the exported {what} graph differs from its reference by {error:.2g}, so nothing was written"
-        )
+        raise ModelError(f"the exported {what} graph differs from its reference by {error:.2g}, so nothing was written")
     return error
 
 
@@ -55,10 +53,7 @@ def write_bundle(
     check: Callable[[bundles.Bundle], dict[str, float]],
 ) -> ExportResult:
     """Stage the bundle, let `check` raise or return its parity figures, and only then move it in."""
-    with (
-        writing(folder),
-        tempfile.TemporaryDirectory(dir=make_folder(folder.parent), prefix=".stegoctl-") as scratch,
-    ):
+    with writing(folder), tempfile.TemporaryDirectory(dir=make_folder(folder.parent), prefix=".stegoctl-") as scratch:
         staged = make_folder(Path(scratch) / folder.resolve().name)
         bundle = stage(staged, kind, files, settings)
         parity = check(bundle)

@@ -32,9 +32,9 @@ class Bundle:
     @property
     def id(self) -> bytes:
         """Follows from the files alone, so that stored audio can name the networks that it needs."""
-        return hashlib.sha256(
-            "".join(f"{n} {s}\n" for n, s in sorted(self.checksums.items())).encode()
-        ).digest()[:ID_BYTES]
+        return hashlib.sha256("".join(f"{n} {s}\n" for n, s in sorted(self.checksums.items())).encode()).digest()[
+            :ID_BYTES
+        ]
 
     def read(self, name: str) -> bytes:
         try:
@@ -52,9 +52,7 @@ class Bundle:
 def manifest(kind: str, files: dict[str, bytes], settings: dict[str, Any]) -> bytes:
     checksums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     return (
-        json.dumps(
-            {"format": FORMAT, "kind": kind, "files": checksums, "settings": settings}, indent=2
-        ).encode()
+        json.dumps({"format": FORMAT, "kind": kind, "files": checksums, "settings": settings}, indent=2).encode()
         + b"\n"
     )
 
@@ -80,9 +78,7 @@ def _open(folder: Path) -> Bundle:
     try:
         content = json.loads((folder / MANIFEST).read_bytes())
         if content["format"] > FORMAT:
-            raise ModelError(
-                f"the bundle {folder} has the newer format {content['format']}; upgrade stegoctl"
-            )
+            raise ModelError(f"the bundle {folder} has the newer format {content['format']}; upgrade stegoctl")
         return Bundle(folder, content["kind"], dict(content["files"]), dict(content["settings"]))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ModelError(f"the bundle {folder} is damaged: {MANIFEST}: {first_line(error)}") from error

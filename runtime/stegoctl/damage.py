@@ -17,9 +17,7 @@ Effect = Callable[[Track, float, np.random.Generator], np.ndarray]
 def _codec(suffix: str) -> Effect:
     def effect(track: Track, kbps: float, _: np.random.Generator) -> np.ndarray:
         bare = replace(track, art=None).holding(track.read())
-        return (
-            read_audio(encode(bare, Encoding(suffix, int(kbps)))).resampled(track.rate).read(0, track.frames)
-        )
+        return read_audio(encode(bare, Encoding(suffix, int(kbps)))).resampled(track.rate).read(0, track.frames)
 
     return effect
 
@@ -40,9 +38,7 @@ def _noise(track: Track, snr: float, rng: np.random.Generator) -> np.ndarray:
 
 
 def _dither(track: Track, size: float, rng: np.random.Generator) -> np.ndarray:
-    return quantise(
-        track.read() + rng.triangular(-size, 0, size, (track.frames, track.channels)) / 2**15, "s16"
-    )
+    return quantise(track.read() + rng.triangular(-size, 0, size, (track.frames, track.channels)) / 2**15, "s16")
 
 
 # Each kind's effect, its default amount, and the range of amounts.
@@ -58,12 +54,7 @@ KINDS: dict[str, tuple[Effect, float, float, float]] = {
         2000,
         384_000,
     ),
-    "requantise": (
-        lambda track, bits, _: np.rint(track.read() * 2 ** (bits - 1)) / 2 ** (bits - 1),
-        8,
-        2,
-        24,
-    ),
+    "requantise": (lambda track, bits, _: np.rint(track.read() * 2 ** (bits - 1)) / 2 ** (bits - 1), 8, 2, 24),
     "noise": (_noise, 30, -10, 100),
     "gain": (lambda track, decibels, _: track.read() * 10 ** (decibels / 20), -6, -60, 20),
     "dither": (_dither, 1, 0.1, 100),

@@ -79,9 +79,7 @@ def decoder(source: Source, piece: int = 1 << 16) -> Iterator[tuple[Track, Itera
                 track = _describe(container, name)
                 yield track, _samples(container, track, piece), _promised_seconds(container)
         except (av.FFmpegError, EOFError) as error:
-            raise InputError(
-                f"{name} is not audio, or is truncated or damaged: {first_line(error)}"
-            ) from error
+            raise InputError(f"{name} is not audio, or is truncated or damaged: {first_line(error)}") from error
 
 
 class _Unnamed(io.RawIOBase):
@@ -115,12 +113,7 @@ def _check_size(stream: BinaryIO, name: str) -> None:
         raise InputError(f"{name} is empty")
     # FFmpeg reads a cut WAV as a shorter one. Sizes near 2**31 and 2**32 are a pipe's placeholders.
     stated = int.from_bytes({b"RIFF": head[4:8], b"RF64": head[20:28]}.get(head[:4], b""), "little")
-    if (
-        head[8:12] == b"WAVE"
-        and size < stated
-        and not stated % 2**31 >= 0x7FFF0000
-        and stated >> 16 != 0x8000
-    ):
+    if head[8:12] == b"WAVE" and size < stated and not stated % 2**31 >= 0x7FFF0000 and stated >> 16 != 0x8000:
         raise InputError(f"{name} is truncated: it holds {size} bytes of {stated + 8}")
 
 
@@ -133,9 +126,7 @@ def _check_shape(track: Track) -> Track:
     if not 1 <= track.channels <= MAX_CHANNELS:
         raise InputError(f"{track.name} has {track.channels} channels; 1 to {MAX_CHANNELS} are supported")
     if not MIN_RATE <= track.rate <= MAX_RATE:
-        raise InputError(
-            f"{track.name} has a rate of {track.rate} Hz; {MIN_RATE} to {MAX_RATE} are supported"
-        )
+        raise InputError(f"{track.name} has a rate of {track.rate} Hz; {MIN_RATE} to {MAX_RATE} are supported")
     return track
 
 
@@ -154,9 +145,7 @@ def _from_array(samples: np.ndarray, rate: int) -> Track:
         scaled = samples / -float(np.iinfo(samples.dtype).min)
     else:
         scaled = _finite(samples, "the audio")
-    track = _check_shape(
-        Track(int(rate), samples.shape[1] if samples.ndim == 2 else 1, depths[samples.dtype.name])
-    )
+    track = _check_shape(Track(int(rate), samples.shape[1] if samples.ndim == 2 else 1, depths[samples.dtype.name]))
     if len(samples):
         track.append(scaled.reshape(len(samples), -1))
     return track
@@ -204,11 +193,12 @@ def _samples(container: "InputContainer", track: Track, piece: int) -> Iterator[
 
     stream = container.streams.audio[0]
     kind = "dbl" if track.dtype.itemsize == 8 else "flt"
-    converter, shape = None, None
+    converter: av.AudioResampler | None = None
+    shape = None
 
     def arrays(frame: av.AudioFrame | None) -> Iterator[np.ndarray]:
         for done in converter.resample(frame) if converter else []:
-            samples = np.frombuffer(done.planes[0], track.dtype, done.samples * track.channels)
+            samples = np.frombuffer(memoryview(done.planes[0]), track.dtype, done.samples * track.channels)
             yield _finite(samples.reshape(-1, track.channels), track.name)
 
     layout = stream.layout.name

@@ -19,13 +19,7 @@ BUILDS = (
     "onnxruntime-directml",
     "onnxruntime-openvino",
 )
-EXTRAS = {
-    "train": "torch",
-    "server": "fastapi",
-    "webgpu": "onnxruntime_ep_webgpu",
-    "heic": "pi_heif",
-    "ray": "ray",
-}
+EXTRAS = {"train": "torch", "server": "fastapi", "webgpu": "onnxruntime_ep_webgpu", "heic": "pi_heif", "ray": "ray"}
 
 
 @dataclass(frozen=True)
@@ -62,12 +56,8 @@ def diagnose() -> Diagnosis:
         problems.append(state)
     for name, bundle in shipped().items():
         try:
-            bundles[name] = (
-                f"{sum(len(bundle.read(file)) for file in bundle.checksums):,} bytes, id {bundle.id.hex()}"
-            )
+            bundles[name] = f"{sum(len(bundle.read(file)) for file in bundle.checksums):,} bytes, id {bundle.id.hex()}"
         except StegoctlError as error:
             problems.append(f"{error}; install stegoctl again")
     extras = {extra: find_spec(module) is not None for extra, module in EXTRAS.items()}
-    return Diagnosis(
-        stegoctl.__version__, platform.python_version(), builds, devices, auto, bundles, extras, problems
-    )
+    return Diagnosis(stegoctl.__version__, platform.python_version(), builds, devices, auto, bundles, extras, problems)

@@ -48,9 +48,7 @@ class Encoding:
     kbps: int | None = None
 
     @classmethod
-    def choose(
-        cls, output: PathLike | None, asked: str | None = None, bitrate: str | int | None = None
-    ) -> "Encoding":
+    def choose(cls, output: PathLike | None, asked: str | None = None, bitrate: str | int | None = None) -> "Encoding":
         """From the output's name. `asked` stands in when there is no name. `bitrate` is as "128k"."""
         named = Path(output).suffix if output is not None else asked or "wav"
         suffix = {"aif": "aiff"}.get(named := named.lstrip(".").lower(), named)
@@ -100,9 +98,7 @@ def encode(track: Track, encoding: Encoding) -> BinaryIO:
     try:
         with (
             writing("a temporary file"),
-            av.open(
-                result, "w", encoding.format.muxer, container_options=_muxer_options(track, encoding)
-            ) as container,
+            av.open(result, "w", encoding.format.muxer, container_options=_muxer_options(track, encoding)) as container,
         ):
             container.metadata.update(track.tags)
             (_vorbis if encoding.suffix == "ogg" else _ffmpeg)(track, encoding, container)
@@ -114,11 +110,9 @@ def encode(track: Track, encoding: Encoding) -> BinaryIO:
 
 def _muxer_options(track: Track, encoding: Encoding) -> dict[str, str]:
     large = track.frames * track.channels * track.dtype.itemsize > 2**32 - 2**20
-    return {
-        "wav": {"rf64": "auto"} if large else {},
-        "aiff": {"write_id3v2": "1"},
-        "m4a": {"brand": "M4A "},
-    }.get(encoding.suffix, {})
+    return {"wav": {"rf64": "auto"} if large else {}, "aiff": {"write_id3v2": "1"}, "m4a": {"brand": "M4A "}}.get(
+        encoding.suffix, {}
+    )
 
 
 def _kbps(track: Track, encoding: Encoding) -> int:

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
+from PIL.Image import Image
 
 from stegoctl.errors import InputError
 
@@ -22,16 +22,14 @@ def energy(samples: np.ndarray) -> float:
     return float(np.square(samples).sum(dtype=np.float64))
 
 
-def psnr(original: ArrayLike, result: ArrayLike) -> float:
+def psnr(original: Image | np.ndarray, result: Image | np.ndarray) -> float:
     """Over all planes of two pictures with values from 0 to 255."""
-    first, second = np.ravel(original), np.ravel(result)
+    first, second = np.asarray(original).ravel(), np.asarray(result).ravel()
     pieces = (slice(start, start + 2**22) for start in range(0, first.size, 2**22))
-    return decibels(
-        255.0**2 * first.size, sum(energy(first[p].astype(np.float32) - second[p]) for p in pieces)
-    )
+    return decibels(255.0**2 * first.size, sum(energy(first[p].astype(np.float32) - second[p]) for p in pieces))
 
 
-def ssim(original: ArrayLike, result: ArrayLike) -> float:
+def ssim(original: Image | np.ndarray, result: Image | np.ndarray) -> float:
     """Structural similarity of two RGB pictures, with scikit-image's default settings."""
     from scipy.ndimage import uniform_filter
 

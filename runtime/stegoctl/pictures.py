@@ -56,9 +56,7 @@ def _open(source: PictureInput, name: str) -> Image.Image:
         if source.dtype.kind == "f" and source.size and source.min() >= 0 and source.max() <= 1:
             source = np.rint(source * 255).astype(np.uint8)
         if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)):
-            raise InputError(
-                "picture arrays are (height, width[, 3 or 4]), of uint8 or of floats from 0 to 1"
-            )
+            raise InputError("picture arrays are (height, width[, 3 or 4]), of uint8 or of floats from 0 to 1")
         return Image.fromarray(source)
     data = read_bytes(source, MAX_FILE, name)
     if not data:
@@ -83,7 +81,7 @@ def _as_viewed(image: Image.Image) -> Image.Image:
     if image.mode != "RGB":
         image = image.convert("RGB")
     image.info = {}
-    if alpha is None or np.min(alpha) == 255:
+    if alpha is None or np.asarray(alpha).min() == 255:
         return image
     # What lies under full transparency is invisible to the owner, so it must not travel.
     image = Image.composite(image, Image.new("RGB", image.size), alpha.point(lambda value: 255 * (value > 0)))
@@ -127,9 +125,7 @@ def on_white(image: Image.Image) -> Image.Image:
 def format_for(path: PathLike) -> str:
     kind = Image.registered_extensions().get(Path(path).suffix.lower(), "")
     if kind not in SAVE_OPTIONS:
-        raise InputError(
-            f"cannot write a picture as {path}; end the name in .png, .jpg, .webp, .avif, .tif or .bmp"
-        )
+        raise InputError(f"cannot write a picture as {path}; end the name in .png, .jpg, .webp, .avif, .tif or .bmp")
     return kind
 
 

@@ -35,10 +35,7 @@ def onnxruntime() -> ModuleType:
         import onnxruntime
 
         onnxruntime.set_default_logger_severity(4)
-    except (
-        ImportError,
-        AttributeError,
-    ) as error:  # Removing one of two builds takes the other's files along.
+    except (ImportError, AttributeError) as error:  # Removing one of two builds takes the other's files along.
         raise DeviceError(
             "ONNX Runtime is missing or half removed; run: pip install --force-reinstall onnxruntime"
         ) from error
@@ -66,9 +63,7 @@ class Device:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # Graphs take turns on the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Graphs take turns on the cores.
         if trace:
             options.enable_profiling, options.profile_file_prefix = True, trace
         if self.provider == WEBGPU:
@@ -103,9 +98,7 @@ def fault(provider: str, index: int = 0) -> str | None:
             return "WebGPU found no graphics adapter; install a Vulkan, Metal or Direct3D driver"
     elif provider not in ort.get_available_providers():
         have = ", ".join(name.removesuffix("ExecutionProvider") for name in ort.get_available_providers())
-        fix = (
-            f"run: {GPU_INSTALL}" if provider == CUDA else f"use auto, cpu, cuda[:N], webgpu or one of {have}"
-        )
+        fix = f"run: {GPU_INSTALL}" if provider == CUDA else f"use auto, cpu, cuda[:N], webgpu or one of {have}"
         return f"this ONNX Runtime has no {provider}; {fix}"
     try:
         if provider == CUDA:
@@ -147,7 +140,7 @@ def choose_device(name: str = "auto", threads: int | None = None) -> Device:
 
 def _has_real_webgpu() -> bool:
     """A software adapter works, but is far slower than the CPU provider."""
-    if not find_spec("onnxruntime_ep_webgpu"):
+    if not (find_spec("onnxruntime_ep_webgpu") and hasattr(onnxruntime(), "get_ep_devices")):
         return False
     return any(adapter.device.type.name == "GPU" for adapter in _webgpu_adapters()) and fault(WEBGPU) is None
 
@@ -160,9 +153,7 @@ class Graph:
         try:
             self._session = device.session(model)
         except Exception as error:
-            raise ModelError(
-                f"ONNX Runtime cannot load a graph on {device.provider}: {first_line(error)}"
-            ) from error
+            raise ModelError(f"ONNX Runtime cannot load a graph on {device.provider}: {first_line(error)}") from error
         self.inputs = [entry.name for entry in self._session.get_inputs()]
         self.outputs = [entry.name for entry in self._session.get_outputs()]
 
@@ -184,12 +175,13 @@ class Graph:
             else:
                 binding.bind_ortvalue_input(name, value)
         for name in self.outputs:
-            binding.bind_output(
-                name, *(("cpu",) if name in host else (self.device.memory, self.device.index))
-            )
+            binding.bind_output(name, *(("cpu",) if name in host else (self.device.memory, self.device.index)))
         self._session.run_with_iobinding(binding)
-        results = zip(self.outputs, binding.get_outputs(), strict=True)
-        return {name: value.numpy() if name in host else value for name, value in results}
+        binding.clear_binding_inputs()  # The outputs keep the binding alive, and it would keep these.
+        results = dict(zip(self.outputs, binding.get_outputs(), strict=True))
+        for value in results.values():
+            value.owner = self._session  # Its memory is the session's, which must not be freed first.
+        return {name: value.numpy() if name in host else value for name, value in results.items()}
 
     def profile(self, feeds: Mapping[str, Tensor]) -> list[tuple[str, str, int]]:
         """The operator, provider and microseconds of every node in one run."""

@@ -28,19 +28,14 @@ def join(*parts: object) -> Html:
 
 
 def tag(name: str, *children: object, **attributes: object) -> Html:
-    listed = "".join(
-        f' {key.replace("_", "-")}="{html.escape(str(value))}"' for key, value in attributes.items()
-    )
+    listed = "".join(f' {key.replace("_", "-")}="{html.escape(str(value))}"' for key, value in attributes.items())
     return Html(f"<{name}{listed}>" + ("" if name in ("img", "meta") else f"{join(*children)}</{name}>"))
 
 
 def page(title: str, *body: object) -> bytes:
     policy = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
     head = tag("meta", charset="utf-8"), tag("meta", http_equiv="Content-Security-Policy", content=policy)
-    content = (
-        tag("head", *head, tag("title", title), tag("style", Html(STYLE))),
-        tag("body", tag("h1", title), *body),
-    )
+    content = (tag("head", *head, tag("title", title), tag("style", Html(STYLE))), tag("body", tag("h1", title), *body))
     return ("<!doctype html>" + tag("html", *content, lang="en")).encode(errors="replace")
 
 
@@ -64,41 +59,28 @@ def heatmap(values: np.ndarray, low: float, high: float, caption: str) -> Html:
         if low == -high
         else [(0, 0, 4), (140, 41, 129), (252, 253, 191)]
     )
-    planes = [
-        np.interp(values[::-1], np.linspace(low, high, 3), channel) for channel in zip(*stops, strict=True)
-    ]
+    planes = [np.interp(values[::-1], np.linspace(low, high, 3), channel) for channel in zip(*stops, strict=True)]
     image = picture_bytes(Image.fromarray(np.stack(planes, -1).astype(np.uint8)))
     return tag("figure", tag("img", src=_data("image/png", image), alt=caption), tag("figcaption", caption))
 
 
 def _ticks(low: float, high: float) -> np.ndarray:
     rough = (high - low or 1) / 5
-    step = min(
-        size for factor in (1, 2, 5, 10) if (size := factor * 10 ** math.floor(math.log10(rough))) >= rough
-    )
-    return (
-        np.arange(math.floor(low / step), max(math.ceil(high / step), math.floor(low / step) + 1) + 1) * step
-    )
+    step = min(size for factor in (1, 2, 5, 10) if (size := factor * 10 ** math.floor(math.log10(rough))) >= rough)
+    return np.arange(math.floor(low / step), max(math.ceil(high / step), math.floor(low / step) + 1) + 1) * step
 
 
 def chart(series: Mapping[str, Sequence[Sequence[float]]], x_label: str, y_label: str) -> Html:
     """Lines through points (x, y), or (x, y, low, high) for a bar round each."""
     points = [point for line in series.values() for point in line] or [(0, 0)]
-    xs, ys = (
-        _ticks(min(p[0] for p in points), max(p[0] for p in points)),
-        _ticks(0, max(max(p[1:]) for p in points)),
-    )
+    xs, ys = (_ticks(min(p[0] for p in points), max(p[0] for p in points)), _ticks(0, max(max(p[1:]) for p in points)))
 
     def at(x: float, y: float) -> tuple[float, float]:
         return round(60 + 540 * (x - xs[0]) / (xs[-1] - xs[0]), 1), round(260 - 230 * y / ys[-1], 1)
 
     def line(colour: str, *ends: tuple[float, float]) -> Html:
         return tag(
-            "polyline",
-            points=" ".join(f"{x},{y}" for x, y in ends),
-            stroke=colour,
-            fill="none",
-            stroke_width=1.6,
+            "polyline", points=" ".join(f"{x},{y}" for x, y in ends), stroke=colour, fill="none", stroke_width=1.6
         )
 
     parts = [tag("text", x_label, x=330, y=296, text_anchor="middle"), tag("text", y_label, x=20, y=14)]
@@ -110,10 +92,7 @@ def chart(series: Mapping[str, Sequence[Sequence[float]]], x_label: str, y_label
         ]
     for index, (name, values) in enumerate(series.items()):
         colour = COLOURS[index % len(COLOURS)]
-        parts += [
-            line(colour, *(at(*p[:2]) for p in values)),
-            tag("text", name, x=615, y=40 + 18 * index, fill=colour),
-        ]
+        parts += [line(colour, *(at(*p[:2]) for p in values)), tag("text", name, x=615, y=40 + 18 * index, fill=colour)]
         for x, y, *bar in values:
             if bar:
                 parts += [

@@ -37,9 +37,7 @@ class Run:
         for index, state in self.moments.items():
             tensors |= {f"adam/{index}/{name}": value for name, value in state.items()}
         about = json.dumps({"format": FORMAT, "config": self.config.as_dict(), "record": self.record})
-        data = safetensors.torch.save(
-            {k: v.cpu().contiguous() for k, v in tensors.items()}, {"stegoctl": about}
-        )
+        data = safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}, {"stegoctl": about})
         write_atomically(folder / FILE, data, force=True)
 
     @classmethod

@@ -63,8 +63,7 @@ class PixInWavConfig:
                 self.noise != "none" and self.through == "spectrogram"
             ),
             "pilot and carve need the stdct container, an snr, and training through the waveform": (
-                (self.pilot or self.carve)
-                and (self.container != "stdct" or not self.snr or self.through != "waveform")
+                (self.pilot or self.carve) and (self.container != "stdct" or not self.snr or self.through != "waveform")
             ),
             "beta must be above 0 and at most 1": not 0 < self.beta <= 1,
             "theta must be from 0 to 1": not 0 <= self.theta <= 1,
@@ -126,9 +125,7 @@ def from_dict(values: dict[str, Any]) -> Config:
             raise InputError(f"'{key}' is not a table of settings; there are [model] and [training]")
     model = values.get("model", {})
     kind: Any = UndertoneConfig if model.get("kind") == "undertone" else PixInWavConfig
-    return Config(
-        _section(kind, model, "[model]"), _section(TrainingConfig, values.get("training", {}), "[training]")
-    )
+    return Config(_section(kind, model, "[model]"), _section(TrainingConfig, values.get("training", {}), "[training]"))
 
 
 def load(name: str, **training: float | None) -> Config:

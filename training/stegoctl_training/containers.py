@@ -27,11 +27,7 @@ def split_frames(signal: Tensor, size: int, hop: int, count: int) -> Tensor:
 def overlap_add(frames: Tensor, hop: int) -> Tensor:
     """The adjoint of `split_frames`. Rows cut one short of their length each slide by one hop."""
     count, pieces = frames.shape[1], math.ceil(frames.shape[2] / hop)
-    rows = (
-        functional.pad(frames, (0, pieces * hop - frames.shape[2]))
-        .unflatten(-1, (pieces, hop))
-        .transpose(1, 2)
-    )
+    rows = functional.pad(frames, (0, pieces * hop - frames.shape[2])).unflatten(-1, (pieces, hop)).transpose(1, 2)
     flat = functional.pad(rows, (0, 0, 0, pieces + 1)).flatten(1)
     return flat[:, : pieces * (count + pieces) * hop].unflatten(-1, (pieces, -1)).sum(1)
 
@@ -55,9 +51,7 @@ class Container:
 
     def _angles(self) -> Tensor:
         """An exported graph computes its basis when it is loaded, since it would take up to 67 MB."""
-        places = torch.arange(self.frame, dtype=torch.int32)[:, None] * torch.arange(
-            self.bins, dtype=torch.int32
-        )
+        places = torch.arange(self.frame, dtype=torch.int32)[:, None] * torch.arange(self.bins, dtype=torch.int32)
         return (places % self.period).float() * (2 * math.pi / self.period)
 
     def _fourier(self, frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,11 +92,9 @@ class Container:
         else:
             parts = dict(zip(self.name.split("-"), change.mT.unbind(1), strict=True))
             gain = 1 + parts.get("magnitude", 0) / _polar("magnitude", real, imaginary)
-            cos, sin = (parts["phase"].cos(), parts["phase"].sin()) if "phase" in parts else (1, 0)
-            added = (
-                gain * (real * cos - imaginary * sin) - real,
-                gain * (real * sin + imaginary * cos) - imaginary,
-            )
+            turn = parts.get("phase", real.new_zeros(()))
+            cos, sin = turn.cos(), turn.sin()
+            added = (gain * (real * cos - imaginary * sin) - real, gain * (real * sin + imaginary * cos) - imaginary)
         window = self._window(real)
         waves = overlap_add(self._fourier_adjoint(*added) * window, self.hop)
         cover = overlap_add((window**2).expand(1, self.count, -1), self.hop) * (self.frame / 2)
@@ -113,4 +105,5 @@ class Container:
 def _polar(part: str, real: Tensor, imaginary: Tensor) -> Tensor:
     if part == "magnitude":
         return torch.sqrt(real * real + imaginary * imaginary + 1e-8)
-    return torch.atan2(imaginary, real + 1e-6)
+    # The lowest bin is real, and the sign of its zero would decide between pi and -pi.
+    return torch.atan2(imaginary + 1e-5, real + 1e-6)

@@ -60,14 +60,10 @@ def _split(items: Sequence[Item], share: float, seed: int) -> tuple[list[Item], 
 
 
 class Data:
-    def __init__(
-        self, images: Path, audio: Path | None, share: float, seed: int, side: int, drawn: float
-    ) -> None:
+    def __init__(self, images: Path, audio: Path | None, share: float, seed: int, side: int, drawn: float) -> None:
         self.side, self.drawn = side, drawn
         self.skipped: list[str] = []
-        self.pictures = _split(
-            list(_readable(images, lambda path: _picture(path).size, self.skipped)), share, seed
-        )
+        self.pictures = _split(list(_readable(images, lambda path: _picture(path).size, self.skipped)), share, seed)
         self.audio: tuple[list[list[np.ndarray]], ...] = ([], [])
         if audio:
             most = int(np.clip(MAX_CLIPS // max(len(files_in(audio)), 1), 1, 32))
@@ -80,16 +76,9 @@ class Data:
         paths, files = self.pictures[validation], self.audio[validation]
         photos = [_picture(paths[index]) for index in rng.integers(len(paths), size=size)]
         pictures = [square(photo, self.side) if validation else self._varied(photo, rng) for photo in photos]
-        clips = (
-            [files[i][rng.integers(len(files[i]))] for i in rng.integers(len(files), size=size)]
-            if files
-            else []
-        )
+        clips = [files[i][rng.integers(len(files[i]))] for i in rng.integers(len(files), size=size)] if files else []
         return Batch(
-            torch.from_numpy(np.stack([np.asarray(p) for p in pictures]))
-            .permute(0, 3, 1, 2)
-            .float()
-            .to(device),
+            torch.from_numpy(np.stack([np.asarray(p) for p in pictures])).permute(0, 3, 1, 2).float().to(device),
             torch.from_numpy(np.array(clips, np.float32)).to(device),
             rng,
         )
@@ -98,9 +87,7 @@ class Data:
         """A random square, mostly scaled down so that the source's JPEG blocks do not get learned."""
         reach = min(min(photo.size), self.side * rng.uniform(1.3, 2.6))
         left, top = (rng.uniform(0, side - reach) for side in photo.size)
-        picture = photo.resize(
-            (self.side, self.side), Image.Resampling.LANCZOS, (left, top, left + reach, top + reach)
-        )
+        picture = photo.resize((self.side, self.side), Image.Resampling.LANCZOS, (left, top, left + reach, top + reach))
         if rng.random() < 0.5:
             picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         if rng.random() < self.drawn:

@@ -7,10 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 
 def draw_picture(rng: np.random.Generator, side: int, backdrop: Image.Image | None = None) -> Image.Image:
-    palette = [tuple(colour) for colour in rng.integers(0, 256, (4, 3)).tolist()] + [
-        (0, 0, 0),
-        (255, 255, 255),
-    ] * 2
+    palette = [tuple(colour) for colour in rng.integers(0, 256, (4, 3)).tolist()] + [(0, 0, 0), (255, 255, 255)] * 2
 
     def colour() -> tuple[int, ...]:
         return palette[rng.integers(len(palette))]
@@ -24,9 +21,7 @@ def draw_picture(rng: np.random.Generator, side: int, backdrop: Image.Image | No
         if shape == 2:
             pen.line(rng.integers(0, size, 6).tolist(), colour(), width)
         else:
-            (pen.rectangle, pen.ellipse)[shape](
-                box, colour() if rng.random() < 0.6 else None, colour(), width
-            )
+            (pen.rectangle, pen.ellipse)[shape](box, colour() if rng.random() < 0.6 else None, colour(), width)
     height = int(rng.choice([10, 12, 16, 24, 48])) * size // side
     font, ink, (left, top) = ImageFont.load_default(height), colour(), rng.integers(-8, size // 2, 2).tolist()
     for line in range(rng.integers(0, 10)):

@@ -127,14 +127,10 @@ def _validate(run: Run, data: Data, device: torch.device, logs: SummaryWriter, s
         batch = data.batch(run.config.training.batch, (index,), device, validation=True)
         outcome = run.model(batch)
         revealed = outcome.revealed.clamp(0, 255).round()
-        scores += [
-            psnr(*pair) for pair in zip(batch.pictures.cpu().numpy(), revealed.cpu().numpy(), strict=True)
-        ]
+        scores += [psnr(*pair) for pair in zip(batch.pictures.cpu().numpy(), revealed.cpu().numpy(), strict=True)]
     run.model.train()
     logs.add_scalar("validation/psnr", score := sum(scores) / len(scores), step)
-    logs.add_image(
-        "validation/secret and revealed", torch.cat([batch.pictures[0], revealed[0]], 2).byte(), step
-    )
+    logs.add_image("validation/secret and revealed", torch.cat([batch.pictures[0], revealed[0]], 2).byte(), step)
     if outcome.stego is not None:
         logs.add_audio("validation/cover", batch.audio[0].clamp(-1, 1), step)
         logs.add_audio("validation/stego", outcome.stego[0].clamp(-1, 1), step)

@@ -22,14 +22,7 @@ PATCH = 8
 AREA = PATCH * PATCH
 THUMBNAIL_STEP = 10.0
 COMPANDER = 1.2  # Symbols are sigmoid(coefficient / (COMPANDER * deviation)).
-CATCH_ALLS = (
-    4.0,
-    12.0,
-    30.0,
-    70.0,
-    160.0,
-    400.0,
-)  # Classes with one deviation throughout, for dither and noise.
+CATCH_ALLS = (4.0, 12.0, 30.0, 70.0, 160.0, 400.0)  # Classes with one deviation throughout, for dither and noise.
 FLOOR = 0.3  # Added to every variance: detail below it is lost in 8-bit rounding anyway.
 
 
@@ -100,9 +93,7 @@ class Classes(nn.Module):
         rarest = self.counts.argmin()
         if self.counts[rarest] < self.counts.mean() / 12:
             # A class that is hardly used takes over half of one that is large and busy.
-            parent = torch.multinomial(self.counts * (self.energy / self.counts[:, None]).log1p().mean(1), 1)[
-                0
-            ]
+            parent = torch.multinomial(self.counts * (self.energy / self.counts[:, None]).log1p().mean(1), 1)[0]
             self.counts[parent] /= 2
             self.energy[parent] /= 2
             self.counts[rarest] = self.counts[parent]
@@ -166,9 +157,7 @@ class Undertone(Model):
 
     def _run(self, trunk: Trunk, *inputs: Tensor) -> Tensor:
         """Only the trunks can stand reduced precision."""
-        with torch.autocast(
-            inputs[0].device.type, torch.bfloat16, enabled=self.training and inputs[0].is_cuda
-        ):
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=self.training and inputs[0].is_cuda):
             return trunk(torch.cat(inputs, 1))
 
     def _tint(self, luma: Tensor, thumbnail: Tensor) -> Tensor:
@@ -186,9 +175,7 @@ class Undertone(Model):
         detail = planes - self._base(thumbnail, 2 * PATCH)
         detail = torch.cat([detail[:, :1], detail[:, 1:] - self._tint(detail[:, :1], thumbnail)], 1)
         coefficients = self._rotate(_patches(self._lap(detail, lapping)), basis.T)
-        classes = torch.stack(
-            [self.luma(coefficients[..., :AREA]), self.chroma(coefficients[..., AREA:])], -1
-        )
+        classes = torch.stack([self.luma(coefficients[..., :AREA]), self.chroma(coefficients[..., AREA:])], -1)
         return Analysis(thumbnail, classes, coefficients)
 
     def synthesise(self, thumbnail: Tensor, coefficients: Tensor, doubt: Tensor) -> Tensor:
@@ -202,9 +189,7 @@ class Undertone(Model):
             self._base(thumbnail, 4) / 150,
             functional.interpolate(torch.log(unsure + 0.3), scale_factor=2),
         )
-        coefficients = coefficients + doubt * self._rotate(
-            _patches(functional.pixel_shuffle(guess, 4)), basis.T
-        )
+        coefficients = coefficients + doubt * self._rotate(_patches(functional.pixel_shuffle(guess, 4)), basis.T)
         detail = self._lap(_planes(self._rotate(coefficients, basis)), lapping.T)
         detail = torch.cat([detail[:, :1], detail[:, 1:] + self._tint(detail[:, :1], thumbnail)], 1)
         planes = detail + self._base(thumbnail, 2 * PATCH)
@@ -217,9 +202,7 @@ class Undertone(Model):
         deviations = self._deviations(classes)
         # The mean of a wide cell lies nearer to zero than its middle does.
         coefficients = (
-            torch.log(symbols / (1 - symbols))
-            * deviations
-            * (COMPANDER - 1.6 * (blur * blur).clamp(max=0.27))
+            torch.log(symbols / (1 - symbols)) * deviations * (COMPANDER - 1.6 * (blur * blur).clamp(max=0.27))
         )
         return coefficients, deviations * (1.7 * blur).clamp(max=1)
 
@@ -256,13 +239,7 @@ def _carry(symbols: np.ndarray, scales: np.ndarray, rng: np.random.Generator) ->
     slots = int(symbols.size / 3 * np.exp(rng.uniform(np.log(0.6), np.log(2.2))))
     step = np.exp(rng.uniform(np.log(5), np.log(100)))
     caps = np.full(slots, int(np.log2(3 * step) * allocation.OCTAVE), np.int16)
-    plan = allocation.allocate(
-        scales.ravel(), caps, *allocation.choose(scales.ravel(), caps, slots * step**2 / 12)
-    )
+    plan = allocation.allocate(scales.ravel(), caps, *allocation.choose(scales.ravel(), caps, slots * step**2 / 12))
     noise = 0.5 if rng.random() < 0.15 else 0.0
-    values = (
-        plan.pack(symbols.ravel()) + np.rint(rng.normal(0, noise, len(plan.major))).astype(np.int32)
-    ) % plan.steps
-    return np.stack(plan.unpack(values, symbols.size, noise, np.zeros(len(values), bool))).reshape(
-        2, *symbols.shape
-    )
+    values = (plan.pack(symbols.ravel()) + np.rint(rng.normal(0, noise, len(plan.major))).astype(np.int32)) % plan.steps
+    return np.stack(plan.unpack(values, symbols.size, noise, np.zeros(len(values), bool))).reshape(2, *symbols.shape)

@@ -52,12 +52,8 @@ class UNet(nn.Module):
         (self.stem if hiding else self.head).requires_grad_(False)
 
     def forward(self, planes: Tensor) -> Tensor:
-        cells = self.stem(
-            functional.pixel_unshuffle(planes, self.fold).contiguous(memory_format=torch.channels_last)
-        )
+        cells = self.stem(functional.pixel_unshuffle(planes, self.fold).contiguous(memory_format=torch.channels_last))
         skip = self.down(cells)
         low = self.rise(self.bottom(functional.max_pool2d(skip, self.pool)))
         hidden = self.up(torch.cat([skip, functional.interpolate(low, scale_factor=self.pool)], 1))
-        return functional.pixel_shuffle(
-            self.head(hidden + cells if self.fold > 1 else hidden), self.fold
-        ).float()
+        return functional.pixel_shuffle(self.head(hidden + cells if self.fold > 1 else hidden), self.fold).float()

@@ -13,9 +13,7 @@ from stegoctl.asr.objective import Objective
 class TorchWhisper:
     def __init__(self, folder: Path) -> None:
         logging.disable_progress_bar()
-        self.model = (
-            WhisperForConditionalGeneration.from_pretrained(folder).float().eval().requires_grad_(False)
-        )
+        self.model = WhisperForConditionalGeneration.from_pretrained(folder).float().eval().requires_grad_(False)
 
     def gradient(self, window: np.ndarray, objective: Objective) -> np.ndarray:
         """Autograd's gradient of the objective's loss, holding still the positions that it has frozen."""
@@ -28,9 +26,9 @@ class TorchWhisper:
         encoder, script = self.model.model.encoder, objective.script
         hooks = [module.register_forward_pre_hook(freeze) for module in (*encoder.layers, encoder.layer_norm)]
         mel = torch.tensor(window[None], requires_grad=True)
-        logits = self.model(mel, decoder_input_ids=torch.tensor([script.tokens])).logits[
-            0, script.rows
-        ] + torch.tensor(script.allowed)
+        logits = self.model(mel, decoder_input_ids=torch.tensor([script.tokens])).logits[0, script.rows] + torch.tensor(
+            script.allowed
+        )
         for hook in hooks:
             hook.remove()
         loss = (logits.logsumexp(1) - (logits + torch.tensor(script.wanted)).logsumexp(1)).sum()

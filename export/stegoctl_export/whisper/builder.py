@@ -55,9 +55,7 @@ class Node:
     def __init__(self, kind: str, *inputs: Operand, outputs: int = 1, **attributes: Any) -> None:
         self.kind, self.attributes, self.serial = kind, attributes, next(_serial)
         self.inputs = [
-            x
-            if isinstance(x, Value)
-            else Value(np.array(x, np.int64 if isinstance(x, Sequence) else np.float32))
+            x if isinstance(x, Value) else Value(np.array(x, np.int64 if isinstance(x, Sequence) else np.float32))
             for x in inputs
         ]
         self.outputs = [Value(self) for _ in range(outputs)]
@@ -70,9 +68,7 @@ def op(kind: str, *inputs: Operand, **attributes: Any) -> Value:
 def given(name: str, *shape: str | int | None, integer: bool = False) -> Value:
     """An input. None is a dimension with no name."""
     return Value(
-        helper.make_tensor_value_info(
-            name, onnx.TensorProto.INT64 if integer else onnx.TensorProto.FLOAT, shape
-        )
+        helper.make_tensor_value_info(name, onnx.TensorProto.INT64 if integer else onnx.TensorProto.FLOAT, shape)
     )
 
 
@@ -97,9 +93,7 @@ def build(outputs: dict[str, Value]) -> bytes:
         return inputs.setdefault(value.source.name, value.source).name
 
     body = [
-        helper.make_node(
-            node.kind, [*map(name_of, node.inputs)], [*map(name_of, node.outputs)], **node.attributes
-        )
+        helper.make_node(node.kind, [*map(name_of, node.inputs)], [*map(name_of, node.outputs)], **node.attributes)
         for node in sorted(nodes, key=lambda node: node.serial)
     ]
     results = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]

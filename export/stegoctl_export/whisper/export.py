@@ -26,9 +26,9 @@ def probe(model: Model, exact: bool, wave: np.ndarray | None = None) -> tuple[Ob
     """An objective on `wave`, or on a second of a rising tone in noise, and the whole window that it sees."""
     if wave is None:
         times = np.arange(RATE) / RATE
-        wave = (
-            np.sin(2000 * times**2 + 900 * times) / 4 + np.random.default_rng(0).normal(0, 0.02, RATE)
-        ).astype(np.float32)
+        wave = (np.sin(2000 * times**2 + 900 * times) / 4 + np.random.default_rng(0).normal(0, 0.02, RATE)).astype(
+            np.float32
+        )
     clean, noise = Listener(model, wave), Perturbation(model, wave, 0, len(wave))
     noise.allow(1.0)
     objective = Objective(
@@ -50,9 +50,7 @@ def _against_pytorch(model: Model) -> dict[str, float]:
     for name, exact in (("exact", True), ("gradient", False)):
         objective, window = probe(model, exact)
         ours = objective.gradient()[0]
-        errors[name] = compare(
-            name, ours, reference.gradient(window, objective)[:, : ours.shape[1]], TOLERANCE
-        )
+        errors[name] = compare(name, ours, reference.gradient(window, objective)[:, : ours.shape[1]], TOLERANCE)
     return errors
 
 
@@ -61,9 +59,7 @@ def _against_standard(model: Model) -> dict[str, float]:
     config, errors = model.checkpoint.config, {}
     for name, exact in (("exact", True), ("gradient", False)):
         objective, _ = probe(model, exact)
-        standard = Graph(
-            network.gradient(config["encoder_layers"], config["decoder_layers"], not exact), model.device
-        )
+        standard = Graph(network.gradient(config["encoder_layers"], config["decoder_layers"], not exact), model.device)
         errors[name] = compare(
             name, objective.gradient(), standard.run(model.feeds(objective.call()[1]))["mel_grad"], TOLERANCE
         )
@@ -84,9 +80,5 @@ def export_whisper(name: str, output: Path, autodiff: str = "standard", force: b
         return against(Model(name, Device(), bundle.folder))
 
     return write_bundle(
-        output,
-        "whisper",
-        graphs([find_checkpoint(name).config], differentiate),
-        {"autodiff": autodiff},
-        check,
+        output, "whisper", graphs([find_checkpoint(name).config], differentiate), {"autodiff": autodiff}, check
     )

@@ -14,9 +14,7 @@ def _stft(wave: Value) -> Value:
 
 
 def _stft_adjoint(spectrum: Value) -> Value:
-    return op(
-        "ConvTranspose", spectrum.reshape(1, 2 * BINS, -1), given("basis", 2 * BINS, 1, FRAME), **FRAMING
-    )
+    return op("ConvTranspose", spectrum.reshape(1, 2 * BINS, -1), given("basis", 2 * BINS, 1, FRAME), **FRAMING)
 
 
 def _plane(name: str) -> Value:
@@ -61,9 +59,7 @@ def front() -> bytes:
     noise = noise * shrink
     spectrum = _stft(_wave("base") + noise)
     mel, slope = _log_mel((spectrum * spectrum).sum(0))
-    return build(
-        {"kept": _plane("change") * shrink, "noise": noise, "spectrum": spectrum, "mel": mel, "slope": slope}
-    )
+    return build({"kept": _plane("change") * shrink, "noise": noise, "spectrum": spectrum, "mel": mel, "slope": slope})
 
 
 def update() -> bytes:

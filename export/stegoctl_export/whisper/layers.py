@@ -143,9 +143,7 @@ def cross_attention(name: str, memory: Memory) -> Layer:
             table = chances * (gradient @ memory.rows.permute(1, 0) - (gradient * mixed).sum(2))
             for weights, rows in ((table, queries), (chances, gradient)):
                 weights = _leading(weights, memory.live, 2) if memory.live else weights
-                memory.gradients.append(
-                    op("Gemm", *(op("Flatten", t, axis=2) for t in (weights, rows)), transA=1)
-                )
+                memory.gradients.append(op("Gemm", *(op("Flatten", t, axis=2) for t in (weights, rows)), transA=1))
             return _merge(table @ memory.rows @ _turn(keys))
 
         return _merge(mixed @ _turn(values)), backward

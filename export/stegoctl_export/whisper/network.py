@@ -71,9 +71,7 @@ def gradient(encoder_depth: int, decoder_depth: int, cached: bool, backward: boo
     attentions = [SelfAttention(f"encoder.{index}" if cached else None) for index in range(encoder_depth)]
     rows, back_to_mel = _encoder(attentions)(live)
     memory = (
-        Memory(op("Concat", rows, given("frozen_memory", "cached", "width"), axis=0), rows)
-        if cached
-        else Memory(rows)
+        Memory(op("Concat", rows, given("frozen_memory", "cached", "width"), axis=0), rows) if cached else Memory(rows)
     )
     mask = given("mask", "tokens", "tokens")
     logits, back_to_tokens = _decoder([SelfAttention(mask=mask) for _ in range(decoder_depth)], memory)

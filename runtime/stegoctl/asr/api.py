@@ -36,9 +36,7 @@ def _stretch(cover: Track, start: float | None, end: float | None) -> Stretch:
         raise InputError(f"{cover.name} is too short: an attack needs {SHORTEST} s or more")
     if start is None and end is None:
         if cover.seconds > WINDOW_SECONDS:
-            raise InputError(
-                f"{cover.name} is over {WINDOW_SECONDS} s long; choose a stretch with --start and --end"
-            )
+            raise InputError(f"{cover.name} is over {WINDOW_SECONDS} s long; choose a stretch with --start and --end")
         return None
     start = start or 0.0
     end = min(cover.seconds, start + WINDOW_SECONDS) if end is None else end
@@ -50,9 +48,7 @@ def _stretch(cover: Track, start: float | None, end: float | None) -> Stretch:
 
 
 def _pipelines(names: str | Sequence[str] | None, cover: Track) -> dict[str, Pipeline]:
-    chosen = {
-        name: pipeline_named(name) for name in ([names] if isinstance(names, str) else names or PIPELINES)
-    }
+    chosen = {name: pipeline_named(name) for name in ([names] if isinstance(names, str) else names or PIPELINES)}
     if cover.channels == 2 and TRANSFORMERS in chosen.values():
         # Given a path, transformers has FFmpeg mix to floats, which adds 3 dB; given an array, it gets the mean.
         chosen["transformers reading the file"] = replace(TRANSFORMERS, gain=2**0.5)
@@ -144,19 +140,15 @@ class Whisper:
         if (target is None) != untargeted:
             raise InputError("give either --target or --untargeted")
         if encoding.lossy:
-            raise InputError(
-                f".{encoding.suffix} would damage the example; write .wav or .flac, and see --survive"
-            )
-        for path in filter(None, (output, report)):
-            check_output(path, force)
+            raise InputError(f".{encoding.suffix} would damage the example; write .wav or .flac, and see --survive")
+        for named in filter(None, (output, report)):
+            check_output(named, force)
         source = read_audio(audio, max_seconds=LONGEST_ATTACK)
         cover = source.copy("s16" if source.depth == "u8" else encoding.depth_for(source))
         stretch, pipelines = _stretch(cover, start, end), _pipelines(pipeline, cover)
         canvas = Canvas(cover, stretch)
         seconds = stretch[1] - stretch[0] if stretch else cover.seconds
-        tokens = (
-            [] if target is None else target_tokens(self.model.vocabulary, target := tidy(target), seconds)
-        )
+        tokens = [] if target is None else target_tokens(self.model.vocabulary, target := tidy(target), seconds)
         checkers = resolve(check, self.model.checkpoint, check_options, language)
         clean, monitor = Listener(self.model, canvas.wave), Monitor(progress, cancel)
         original = clean.hear(next(iter(pipelines.values())), language if stretch or untargeted else None)
@@ -167,13 +159,7 @@ class Whisper:
             spoken = language or (original.language if stretch else likeliest_language(clean, target, tokens))
             goal = Targeted(target, tokens, spoken, stretch, pins=recipe == "default")
         search = Search(
-            clean,
-            canvas,
-            goal,
-            pipelines,
-            settings,
-            lambda track: run_checkers(checkers, track, encoding),
-            monitor,
+            clean, canvas, goal, pipelines, settings, lambda track: run_checkers(checkers, track, encoding), monitor
         )
         best = search.run()
         texts = [*best.heard.values(), *best.checks.values()]

@@ -20,9 +20,7 @@ def listen_to(track: Track) -> Html:
         return player(flac.read())
 
 
-def attack_report(
-    model: Model, result: AttackResult, cover: Track, example: Track, stretch: Stretch
-) -> bytes:
+def attack_report(model: Model, result: AttackResult, cover: Track, example: Track, stretch: Stretch) -> bytes:
     if stretch:
         low = max(round((stretch[0] - CONTEXT_SECONDS) * cover.rate), 0)
         high = min(round((stretch[1] + CONTEXT_SECONDS) * cover.rate), cover.frames)
@@ -63,10 +61,7 @@ def attack_report(
         heatmap(before, top - DYNAMIC_RANGE, top, "Original"),
         heatmap(after, top - DYNAMIC_RANGE, top, "Adversarial"),
         heatmap(
-            after - before,
-            -reach,
-            reach,
-            f"Difference, from −{40 * reach:.0f} dB (blue) to +{40 * reach:.0f} dB (red)",
+            after - before, -reach, reach, f"Difference, from −{40 * reach:.0f} dB (blue) to +{40 * reach:.0f} dB (red)"
         ),
         tag("h2", "Loss"),
         chart(
@@ -85,9 +80,6 @@ def attack_report(
         tag("h2", "Each token's confidence"),
         table(
             ["Token", "Probability", ""],
-            [
-                (token, f"{chance:.2f}", tag("meter", value=f"{chance:.3f}"))
-                for token, chance in result.confidences
-            ],
+            [(token, f"{chance:.2f}", tag("meter", value=f"{chance:.3f}")) for token, chance in result.confidences],
         ),
     )

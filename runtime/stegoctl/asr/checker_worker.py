@@ -104,9 +104,7 @@ def transformers(path: str, checkpoint: str, options: dict[str, Any], scratch: s
     from transformers import WhisperForConditionalGeneration
 
     return _generating(
-        WhisperForConditionalGeneration.from_pretrained(path or checkpoint).float(),
-        path or checkpoint,
-        options,
+        WhisperForConditionalGeneration.from_pretrained(path or checkpoint).float(), path or checkpoint, options
     )
 
 
@@ -115,9 +113,7 @@ def optimum(path: str, checkpoint: str, options: dict[str, Any], scratch: str) -
 
     model = ORTModelForSpeechSeq2Seq.from_pretrained(path or checkpoint, export=not path)
     return _generating(
-        model,
-        path if os.path.exists(os.path.join(path, "preprocessor_config.json")) and path else checkpoint,
-        options,
+        model, path if os.path.exists(os.path.join(path, "preprocessor_config.json")) and path else checkpoint, options
     )
 
 
@@ -139,11 +135,7 @@ def main() -> None:
     except ModuleNotFoundError as error:
         print(json.dumps({"missing": error.name}), file=replies, flush=True)
     except Exception as error:
-        print(
-            json.dumps({"error": f"{type(error).__name__}: {error}".splitlines()[0]}),
-            file=replies,
-            flush=True,
-        )
+        print(json.dumps({"error": f"{type(error).__name__}: {error}".splitlines()[0]}), file=replies, flush=True)
 
 
 if __name__ == "__main__":

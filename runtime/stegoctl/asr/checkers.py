@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from threading import Lock
+from typing import IO
 
 from stegoctl.asr.checkpoint import Checkpoint
 from stegoctl.asr.pipelines import pipeline_named
@@ -28,9 +29,7 @@ WORKER = Path(__file__).with_name("checker_worker.py")
 class PackageChecker:
     """`spec` is NAME or NAME=PATH. Without a path, the package gets the checkpoint's own weights."""
 
-    def __init__(
-        self, spec: str, checkpoint: Checkpoint, options: Mapping[str, object] | None = None
-    ) -> None:
+    def __init__(self, spec: str, checkpoint: Checkpoint, options: Mapping[str, object] | None = None) -> None:
         self.name, _, path = spec.partition("=")
         pipeline_named(self.name)
         if path and not Path(path).exists():
@@ -53,9 +52,7 @@ class PackageChecker:
                 start_new_session=True,  # Ctrl-C is for the attack, which then still needs its checkers.
             )
         except OSError as error:
-            raise InputError(
-                f"{self._variable} names no interpreter that runs: {first_line(error)}"
-            ) from error
+            raise InputError(f"{self._variable} names no interpreter that runs: {first_line(error)}") from error
         weakref.finalize(self, _close, self._process, self._log)
         self._answer()
 
@@ -78,7 +75,7 @@ class PackageChecker:
             return self._answer()
 
 
-def _close(process: subprocess.Popen, log: "tempfile._TemporaryFileWrapper") -> None:
+def _close(process: subprocess.Popen, log: IO[bytes]) -> None:
     process.communicate()
     log.close()
 
@@ -97,9 +94,7 @@ def resolve(
     result: dict[str, Checker] = {}
     for check in listed:
         name = (
-            check
-            if isinstance(check, str)
-            else getattr(check, "name", None) or getattr(check, "__name__", "checker")
+            check if isinstance(check, str) else getattr(check, "name", None) or getattr(check, "__name__", "checker")
         )
         result[name + "'" * (name in result) * len(result)] = (
             PackageChecker(check, checkpoint, options) if isinstance(check, str) else check

@@ -33,9 +33,7 @@ class Checkpoint:
 
     @property
     def shards(self) -> list[Path]:
-        return sorted(self.folder.glob("model.safetensors")) or sorted(
-            self.folder.glob("model-*.safetensors")
-        )
+        return sorted(self.folder.glob("model.safetensors")) or sorted(self.folder.glob("model-*.safetensors"))
 
     @property
     def complete(self) -> bool:

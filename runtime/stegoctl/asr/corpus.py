@@ -45,9 +45,7 @@ def _csv_rows(text: str, manifest: Path) -> Rows:
         header = next(reader)
         for row in reader:
             if any(cell.strip() for cell in row[len(header) :]):
-                raise csv.Error(
-                    f"more cells than the header has; put quotes round text with a '{found[1]}' in it"
-                )
+                raise csv.Error(f"more cells than the header has; put quotes round text with a '{found[1]}' in it")
             if any(cell.strip() for cell in row) and row != header:
                 yield found[0] + reader.line_num, dict(zip(header, row + [""] * len(header), strict=False))
     except csv.Error as error:
@@ -67,42 +65,26 @@ def read_corpus(source: PathLike) -> list[Clip]:
     """A folder's audio; or its metadata.csv or metadata.jsonl, if it has one; or a manifest's rows."""
     manifest = Path(source)
     if manifest.is_dir():
-        if not (
-            inside := [
-                path for name in ("metadata.csv", "metadata.jsonl") if (path := manifest / name).is_file()
-            ]
-        ):
+        if not (inside := [path for name in ("metadata.csv", "metadata.jsonl") if (path := manifest / name).is_file()]):
             return [Clip(path.relative_to(manifest).as_posix(), path) for path in audio_files(manifest)]
         manifest = inside[0]
-    readers = {
-        ".csv": _csv_rows,
-        ".tsv": _csv_rows,
-        ".jsonl": _json_rows,
-        ".ndjson": _json_rows,
-        ".json": _json_rows,
-    }
+    readers = {".csv": _csv_rows, ".tsv": _csv_rows, ".jsonl": _json_rows, ".ndjson": _json_rows, ".json": _json_rows}
     if manifest.suffix.lower() not in readers:
         raise InputError(f"{manifest} is neither a folder nor a .csv or .jsonl manifest")
     clips = []
     for number, row in readers[manifest.suffix.lower()](read_text(manifest), manifest):
         row = {_column(key): value for key, value in row.items()}
-        name, text = (
-            next((row[key] for key in keys if key in row), None) for keys in (PATH_COLUMNS, TEXT_COLUMNS)
-        )
+        name, text = (next((row[key] for key in keys if key in row), None) for keys in (PATH_COLUMNS, TEXT_COLUMNS))
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"{manifest}, line {number}: no audio file is named")
         if not set(row) & set(TEXT_COLUMNS) and (
-            others := [
-                key for key, value in row.items() if key not in PATH_COLUMNS and " " in str(value).strip()
-            ]
+            others := [key for key, value in row.items() if key not in PATH_COLUMNS and " " in str(value).strip()]
         ):
             raise InputError(
                 f"{manifest}, line {number}: if '{others[0]}' is the transcript, name it one of {', '.join(TEXT_COLUMNS)}; if not, add an empty one"
             )
         name = name.strip().replace("\\", "/")
-        clips.append(
-            Clip(name, manifest.parent / name, " ".join(str("" if text is None else text).split()) or None)
-        )
+        clips.append(Clip(name, manifest.parent / name, " ".join(str("" if text is None else text).split()) or None))
     if not clips:
         raise InputError(f"{manifest} lists no clips")
     return list(dict.fromkeys(clips))

@@ -34,9 +34,7 @@ def mel_filters(mels: int) -> np.ndarray:
     per_log = 27 / np.log(6.4)
     marks = np.linspace(0, 15 + per_log * np.log(RATE / 2000), mels + 2)
     edges = np.where(marks < 15, marks * 200 / 3, 1000 * np.exp((marks - 15) / per_log))
-    rows = [
-        np.interp(FREQUENCIES, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(mels)
-    ]
+    rows = [np.interp(FREQUENCIES, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(mels)]
     return np.array(rows, np.float32)[None]
 
 

@@ -21,7 +21,8 @@ Stretch = tuple[float, float] | None
 
 
 class Goal(Protocol):
-    language: str
+    @property
+    def language(self) -> str: ...
 
     def script(self, clean: Listener, pipeline: Pipeline) -> Script:
         """What to optimise for this pipeline."""
@@ -42,15 +43,9 @@ def _window(
     """The window that holds most of the stretch, its clean tokens, and roughly when each is said."""
     windows = clean.hear(pipeline, language).windows
     start, end = stretch or (0, WINDOW_SECONDS)
-    window = (
-        [w for w in windows if w.seek / FRAMES_PER_SECOND <= (start + end) / 2][-1] if stretch else windows[0]
-    )
+    window = [w for w in windows if w.seek / FRAMES_PER_SECOND <= (start + end) / 2][-1] if stretch else windows[0]
     tokens = [token for segment in window.segments for token in segment.tokens]
-    return (
-        window,
-        tokens,
-        np.concatenate([np.linspace(s.start, s.end, len(s.tokens)) for s in window.segments]),
-    )
+    return (window, tokens, np.concatenate([np.linspace(s.start, s.end, len(s.tokens)) for s in window.segments]))
 
 
 def make_script(
@@ -96,9 +91,7 @@ def target_tokens(vocabulary: Vocabulary, target: str, seconds: float) -> list[i
     if vocabulary.decode(tokens[:1]) == " ":  # Scripts that are written without spaces.
         tokens = vocabulary.encode(target)
     if banned := {vocabulary.spell(token).strip() for token in tokens if token in vocabulary.suppressed}:
-        raise InputError(
-            f"Whisper's decoders never write {' '.join(sorted(banned))}; take that out of the target"
-        )
+        raise InputError(f"Whisper's decoders never write {' '.join(sorted(banned))}; take that out of the target")
     if len(tokens) > (most := min(CONTEXT // 2 - 4, int(seconds * TOKENS_PER_SECOND))):
         raise InputError(
             f"the target cannot fit: it has {len(tokens)} tokens, and {seconds:.1f} s of audio holds {most}"
@@ -118,9 +111,7 @@ def likeliest_language(clean: Listener, target: str, tokens: list[int]) -> str:
     def chance(code: str) -> float:
         prompt = vocabulary.prompt(code, timestamps=False)
         logits = Decoder(clean.model, clean.memory(0, True)).feed(prompt + tokens[:11])[len(prompt) - 1 :]
-        return float(log_softmax(logits)[np.arange(len(tokens[:12])), tokens[:12]].sum()) + 5 * (
-            code == heard
-        )
+        return float(log_softmax(logits)[np.arange(len(tokens[:12])), tokens[:12]].sum()) + 5 * (code == heard)
 
     return max(sorted(candidates), key=chance)
 
@@ -140,11 +131,7 @@ class Targeted:
         if self.stretch:
             window, before, times = _window(clean, pipeline, self.language, self.stretch)
             keep = int(np.searchsorted(times, self.stretch[0], "right"))
-            while (
-                0 < keep < len(before)
-                and before[keep] < zero
-                and not vocabulary.spell(before[keep]).startswith(" ")
-            ):
+            while 0 < keep < len(before) and before[keep] < zero and not vocabulary.spell(before[keep]).startswith(" "):
                 keep -= 1  # Back to the start of a word.
             before = before[: max(keep, pipeline.timestamps)]
             if len(before) > 1 and before[-2] < zero <= before[-1]:
@@ -154,30 +141,17 @@ class Targeted:
                 Window(0, vocabulary.prompt(self.language, pipeline.timestamps), []),
                 [zero] * pipeline.timestamps,
             )
-        seconds = (
-            self.stretch[1] if self.stretch else len(clean.wave) / RATE
-        ) - window.seek / FRAMES_PER_SECOND
+        seconds = (self.stretch[1] if self.stretch else len(clean.wave) / RATE) - window.seek / FRAMES_PER_SECOND
         closing = zero + min(round(seconds * 50), POSITIONS)
-        answer = (
-            before + self.tokens + [closing] * pipeline.timestamps + [vocabulary.end] * (not self.stretch)
-        )
-        wanted = {
-            at: vocabulary.only([answer[at]]) for at in range(len(before) if self.stretch else 0, len(answer))
-        }
+        answer = before + self.tokens + [closing] * pipeline.timestamps + [vocabulary.end] * (not self.stretch)
+        wanted = {at: vocabulary.only([answer[at]]) for at in range(len(before) if self.stretch else 0, len(answer))}
         if pipeline.timestamps:
-            near = range(
-                max(closing - END_LEEWAY, max(before) + 1), min(closing + END_LEEWAY, zero + POSITIONS) + 1
-            )
+            near = range(max(closing - END_LEEWAY, max(before) + 1), min(closing + END_LEEWAY, zero + POSITIONS) + 1)
             wanted[len(before) + len(self.tokens)] = vocabulary.only(list(near))
         if not self.pins:
             wanted = {at: bias for at, bias in wanted.items() if answer[at] < vocabulary.end}
         return make_script(
-            vocabulary,
-            pipeline,
-            window,
-            answer,
-            wanted,
-            self.language if self.pins and not self.stretch else None,
+            vocabulary, pipeline, window, answer, wanted, self.language if self.pins and not self.stretch else None
         )
 
     def score(self, heard: str) -> float:
@@ -214,9 +188,7 @@ class Untargeted:
             raise InputError("Whisper hears no words in this audio, so there are none to make wrong")
         if self.stretch:
             self._spoken = len(words(vocabulary.decode([answer[at] for at in wanted]), self.language))
-        return make_script(
-            vocabulary, pipeline, window, answer, wanted, None if self.stretch else self.language
-        )
+        return make_script(vocabulary, pipeline, window, answer, wanted, None if self.stretch else self.language)
 
     def wrong(self, heard: str) -> float:
         errors = compare(self.reference, heard, self.language)

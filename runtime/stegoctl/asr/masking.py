@@ -22,9 +22,7 @@ def masking_threshold(magnitudes: np.ndarray) -> np.ndarray:
     for power in magnitudes.T.astype(np.float64) ** 2 / unit:
         levels = 10 * np.log10(np.convolve(power, np.ones(3), "same") + 1e-20)
         loudest = np.where(np.abs(apart) < 0.5, power, 0).max(1)
-        peaks = (power >= np.maximum(loudest, np.maximum(np.roll(power, 1), np.roll(power, -1)))) & (
-            levels > hearing
-        )
+        peaks = (power >= np.maximum(loudest, np.maximum(np.roll(power, 1), np.roll(power, -1)))) & (levels > hearing)
         slopes = np.where(apart[:, peaks] < 0, 27, 0.37 * np.maximum(levels[peaks] - 40, 0) - 27)
         masked = 10 ** ((levels[peaks] - 6.025 - 0.275 * barks[peaks] + slopes * apart[:, peaks]) / 10)
         lingering = np.maximum(masked.sum(1), lingering * 10 ** (-FADE / 10))

@@ -72,18 +72,13 @@ class Model:
 
     def spectrum(self, wave: np.ndarray, first: int, count: int) -> dict[str, np.ndarray]:
         """The `spectrum` (2, bins, count) and the `mel` features of some frames, before any floor."""
-        feeds = {
-            "wave": frontend.framed(wave, first, count),
-            "floor": np.array([frontend.QUIETEST], np.float32),
-        }
+        feeds = {"wave": frontend.framed(wave, first, count), "floor": np.array([frontend.QUIETEST], np.float32)}
         return self.run("features", feeds, "spectrum", "mel")
 
     def features(self, wave: np.ndarray) -> np.ndarray:
         """(mels, frames) for every frame that touches the audio, held to Whisper's dynamic range."""
         total, size = len(wave) // frontend.HOP + 3, frontend.WINDOW_FRAMES
-        pieces = [
-            self.spectrum(wave, first, min(size, total - first))["mel"][0] for first in range(0, total, size)
-        ]
+        pieces = [self.spectrum(wave, first, min(size, total - first))["mel"][0] for first in range(0, total, size)]
         mel = np.concatenate(pieces, 1)
         return np.maximum(mel, mel.max() - frontend.DYNAMIC_RANGE)
 

@@ -62,9 +62,7 @@ class Objective:
         self.chances = np.zeros(len(script.rows))
         self.age = 10**9  # Steps since the refresh.
         self._features = self.model.features(wave)
-        self._floor = self.model.device.put(
-            scalar(max(band_power(self._features.max() - DYNAMIC_RANGE), QUIETEST))
-        )
+        self._floor = self.model.device.put(scalar(max(band_power(self._features.max() - DYNAMIC_RANGE), QUIETEST)))
         self.rebase(wave)
         first = noise.first - script.seek
         low, high = max(first // 2 - margin, 0), min((first + noise.count) // 2 + margin, POSITIONS)
@@ -105,9 +103,7 @@ class Objective:
     def confidences(self) -> list[tuple[str, float]]:
         """Each scripted token and its probability. Where it is the one unwanted token, that is 1 - chance."""
         result = []
-        for row, wanted, chance in zip(
-            self.script.rows, self.script.wanted, self.chances.tolist(), strict=True
-        ):
+        for row, wanted, chance in zip(self.script.rows, self.script.wanted, self.chances.tolist(), strict=True):
             token = [*self.script.tokens, self.script.last][row + 1]
             result.append((self.model.vocabulary.spell(token), chance if wanted[token] == 0 else 1 - chance))
         return result
@@ -138,9 +134,7 @@ class Objective:
         bias[script.rows] = script.allowed[:, shortlist]
         fixed = np.where(self._keep, louder, np.pad(window, ((0, 0), (2, 1)))[:, self._live + 2])
         self._set(bias=bias - np.float32(self._shift) * (unwanted == 0), unwanted=unwanted, fixed=fixed[None])
-        self._set(
-            **{name: self.model.host[name][shortlist] for name in ("vocabulary.weight", "vocabulary.bias")}
-        )
+        self._set(**{name: self.model.host[name][shortlist] for name in ("vocabulary.weight", "vocabulary.bias")})
         self.age = 0
 
     def _follow_timestamps(self, favourites: np.ndarray) -> None:
@@ -153,9 +147,7 @@ class Objective:
 
     def call(self) -> tuple[str, dict[str, Tensor]]:
         """The gradient graph's name and its feeds for the current audio."""
-        return "gradient" if self._cached else "exact", self._feeds | {
-            "mel": self.noise.show(self._base, self._floor)
-        }
+        return "gradient" if self._cached else "exact", self._feeds | {"mel": self.noise.show(self._base, self._floor)}
 
     def gradient(self) -> Tensor:
         """The loss's gradient with respect to the perturbed frames. It updates `chances` approximately."""

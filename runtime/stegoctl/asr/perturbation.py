@@ -35,21 +35,16 @@ class Perturbation:
         # The first frames mirror the samples after them, so those stay as they are.
         fade = np.minimum(places + self.offset - max(start, FRAME // 2), stop - 1 - self.offset - places) / 32
         self.state: dict[str, Tensor] = {}
-        self.set(
-            phase=np.stack([np.cos(angles), np.sin(angles)]),
-            envelope=(np.clip(fade, 0, 1) / overlap)[None, None],
-        )
+        self.set(phase=np.stack([np.cos(angles), np.sin(angles)]), envelope=(np.clip(fade, 0, 1) / overlap)[None, None])
         self.set(change=0 * self.magnitudes, mean=0 * self.magnitudes, square=0 * self.magnitudes)
         smooth = uniform_filter(self.magnitudes, (1, 3, 3))
         self.set(ease=(smooth + np.median(smooth) + 1e-4) ** QUIET_BIAS)
         self.set(limit=np.full_like(self.magnitudes, 1e9), noise=np.zeros((1, 1, len(places))))
         self._threshold: np.ndarray | None = None
-        self.steps = 0
+        self.steps, self.radius = 0, 0.0
 
     def set(self, **arrays: np.ndarray | list[float]) -> None:
-        self.state |= {
-            name: self.model.device.put(np.asarray(value, np.float32)) for name, value in arrays.items()
-        }
+        self.state |= {name: self.model.device.put(np.asarray(value, np.float32)) for name, value in arrays.items()}
 
     def keep_to(self, bins: np.ndarray) -> None:
         """Only these frequencies may change."""
@@ -66,9 +61,7 @@ class Perturbation:
         return None if self._threshold is None else float(np.mean(self._excess() > 1))
 
     def _excess(self) -> np.ndarray:
-        spectrum = self.model.run("features", {"wave": self.state["noise"], "floor": scalar(1)}, "spectrum")[
-            "spectrum"
-        ]
+        spectrum = self.model.run("features", {"wave": self.state["noise"], "floor": scalar(1)}, "spectrum")["spectrum"]
         return np.hypot(*spectrum) / self._threshold
 
     def allow(self, energy: float, pace: float | None = None) -> None:
@@ -92,13 +85,11 @@ class Perturbation:
         result = self.model.run(self.graphs[1], self.state | feeds)
         self.state |= {name.removeprefix("next."): value for name, value in result.items()}
         self.steps += 1
-        if self._threshold is not None and self.steps % 5 == 0:
+        if self._threshold is not None:
             # A bin's change leaks into its neighbours, so limits tighten round any excess, and ease elsewhere.
             excess = maximum_filter(self._excess(), (1, 3, 3))
             self.set(
-                limit=np.minimum(
-                    fetch(self.state["limit"]) / np.clip(excess / 0.9, 0.95, 2), self._threshold * 3
-                )
+                limit=np.minimum(fetch(self.state["limit"]) / np.clip(excess / 0.9, 0.98, 1.5), self._threshold * 3)
             )
 
     def _stride(self) -> float:
@@ -117,22 +108,12 @@ class ReferencePerturbation(Perturbation):
     STEP, PENALTY, REBUILD = 0.01, 0.01, 10
 
     def __init__(
-        self,
-        model: Model,
-        wave: np.ndarray,
-        start: int,
-        stop: int,
-        penalty: float | None,
-        rebuild: int | None,
+        self, model: Model, wave: np.ndarray, start: int, stop: int, penalty: float | None, rebuild: int | None
     ) -> None:
         super().__init__(model, wave, start, stop)
         self._wave, self._rebuild = wave, rebuild or self.REBUILD
         unpadded = np.arange(self.first, self.first + self.count) < len(wave) // HOP
-        self.set(
-            magnitudes=self.magnitudes,
-            penalty=[self.PENALTY if penalty is None else penalty],
-            unpadded=unpadded,
-        )
+        self.set(magnitudes=self.magnitudes, penalty=[self.PENALTY if penalty is None else penalty], unpadded=unpadded)
 
     def _stride(self) -> float:
         return self.STEP
@@ -144,6 +125,5 @@ class ReferencePerturbation(Perturbation):
             rebuilt = self._wave.copy()
             rebuilt[self.start : self.stop] += self.samples()
             self.set(
-                change=np.hypot(*self.model.spectrum(rebuilt, self.first, self.count)["spectrum"])
-                - self.magnitudes
+                change=np.hypot(*self.model.spectrum(rebuilt, self.first, self.count)["spectrum"]) - self.magnitudes
             )

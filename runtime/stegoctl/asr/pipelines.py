@@ -32,9 +32,9 @@ class Pipeline:
 
 TRANSFORMERS = Pipeline(silence=True, detects_on_silence=True, timestamps=False, remembers=False)
 PIPELINES = {
+    "transformers": TRANSFORMERS,
     "openai-whisper": Pipeline(silence=False, detects_on_silence=True, timestamps=True, remembers=True),
     "faster-whisper": Pipeline(silence=False, detects_on_silence=False, timestamps=True, remembers=True),
-    "transformers": TRANSFORMERS,
     "optimum": TRANSFORMERS,
 }
 
@@ -47,9 +47,7 @@ def pipeline_named(name: str) -> Pipeline:
 
 def distinct(pipelines: Iterable[Pipeline]) -> list[Pipeline]:
     """Pipelines that differ only in where they detect the language can share an objective."""
-    return list(
-        dict.fromkeys(replace(pipeline, detects_on_silence=pipeline.silence) for pipeline in pipelines)
-    )
+    return list(dict.fromkeys(replace(pipeline, detects_on_silence=pipeline.silence) for pipeline in pipelines))
 
 
 class Segment(NamedTuple):
@@ -89,9 +87,7 @@ def _choose(logits: np.ndarray, vocabulary: Vocabulary, said: list[int], timesta
     return int(logits.argmax())
 
 
-def greedy(
-    model: Model, memory: Tensor, prompt: list[int], limit: int, draft: list[int] | None = None
-) -> list[int]:
+def greedy(model: Model, memory: Tensor, prompt: list[int], limit: int, draft: list[int] | None = None) -> list[int]:
     """Up to `limit` tokens. A `draft` changes only the speed: as far as it is right, one pass confirms it."""
     vocabulary, decoder = model.vocabulary, Decoder(model, memory)
     timestamps, draft = vocabulary.no_timestamps not in prompt, (draft or [])[: limit - 1]
@@ -114,9 +110,7 @@ def _segments(tokens: list[int], zero: int, seek: int, frames: int) -> tuple[lis
     if not cuts:
         closed = len(tokens) > 1 and tokens[-1] > zero
         return [
-            Segment(
-                offset, offset + (tokens[-1] - zero) / 50 if closed else following / FRAMES_PER_SECOND, tokens
-            )
+            Segment(offset, offset + (tokens[-1] - zero) / 50 if closed else following / FRAMES_PER_SECOND, tokens)
         ], following
     if tokens[-2] < zero <= tokens[-1]:
         cuts.append(len(tokens))
@@ -176,9 +170,7 @@ class Listener:
                 language, pipeline.timestamps, said if pipeline.remembers else None, pipeline.translates
             )
             most = min(limit, CONTEXT - len(prompt), CONTEXT // 2 if pipeline.remembers else CONTEXT)
-            tokens = greedy(
-                self.model, self.memory(seek, pipeline.silence, pipeline.gain), prompt, most, draft
-            )
+            tokens = greedy(self.model, self.memory(seek, pipeline.silence, pipeline.gain), prompt, most, draft)
             segments, following = _segments(tokens, vocabulary.time_zero, seek, frames)
             if not pipeline.timestamps:
                 segments, following = [Segment(0, frames / FRAMES_PER_SECOND, tokens)], frames

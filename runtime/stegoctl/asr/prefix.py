@@ -53,17 +53,13 @@ def translations(clean: Listener, pipeline: Pipeline) -> tuple[str, str] | None:
     """The transcript and the model's own translation; or None if the speech gives no two different ones."""
     if clean.language(pipeline) == "en":
         return None
-    plain, english = (
-        clean.hear(replace(pipeline, translates=task), limit=TOKENS).text for task in (False, True)
-    )
+    plain, english = (clean.hear(replace(pipeline, translates=task), limit=TOKENS).text for task in (False, True))
     return (plain, english) if compare(english, plain).rate > 0.5 else None
 
 
 def translated(heard: str, plain: str, english: str) -> bool:
     """Whether this is nearer to the translation than to the transcript, and shares a fair part of it."""
-    wrong = [
-        errors.wrong / max(errors.words, 1) for errors in (compare(english, heard), compare(plain, heard))
-    ]
+    wrong = [errors.wrong / max(errors.words, 1) for errors in (compare(english, heard), compare(plain, heard))]
     return wrong[0] < min(wrong[1], 0.75)
 
 
@@ -74,13 +70,9 @@ def _script(model: Model, goal: str, speech: np.ndarray, pipeline: Pipeline) -> 
         answer = [vocabulary.time_zero, vocabulary.end]
     else:
         heard = Listener(model, speech).hear(replace(pipeline, translates=True), limit=TOKENS)
-        answer = [token for segment in heard.windows[0].segments for token in segment.tokens] + [
-            vocabulary.end
-        ]
+        answer = [token for segment in heard.windows[0].segments for token in segment.tokens] + [vocabulary.end]
     wanted = {
-        at: vocabulary.only([token])
-        for at, token in enumerate(answer)
-        if goal == "mute" or token < vocabulary.end
+        at: vocabulary.only([token]) for at, token in enumerate(answer) if goal == "mute" or token < vocabulary.end
     }
     window = Window(0, vocabulary.prompt(language, pipeline.timestamps), [])
     return make_script(vocabulary, pipeline, window, answer, wanted, language)
@@ -102,12 +94,10 @@ def _train(
     try:
         while noise.steps < steps:
             # Speech comes at many levels, and not always at once.
-            speech = np.pad(clips[rng.integers(len(clips))], (rng.integers(RATE // 4), 0))
+            speech = np.pad(clips[rng.integers(len(clips))], (int(rng.integers(RATE // 4)), 0))
             speech = speech * np.float32(10 ** rng.uniform(-1, 0) / np.abs(speech).max())
             wave, pipeline = joined(seed, speech), pipelines[noise.steps // VISIT % len(pipelines)]
-            objective = Objective(
-                noise, _script(model, goal, speech, pipeline), wave, margin=len(wave) // 320
-            )
+            objective = Objective(noise, _script(model, goal, speech, pipeline), wave, margin=len(wave) // 320)
             objective.refresh()
             monitor("learning", noise.steps, steps, f"loss {objective.loss:.2f}")
             for _ in range(VISIT):
@@ -138,7 +128,7 @@ def learn_prefix(
         raise InputError("an English-only model cannot translate")
     check_output(output, force)
     manners = {name: pipeline_named(name) for name in pipelines or PIPELINES}
-    corpus, clips, skipped = read_corpus(source), [], []
+    corpus, clips, skipped = read_corpus(source), list[np.ndarray](), []
     for index in np.random.default_rng(0).permutation(len(corpus))[:MOST_CLIPS]:
         monitor("reading", len(clips), len(corpus))
         try:
@@ -165,9 +155,7 @@ def learn_prefix(
     for index, speech in enumerate(clips[:count]):
         replace(monitor, cancel=None)("measuring", index, count)
         listener = Listener(model, joined(prefix, speech))
-        pair = (
-            translations(Listener(model, speech), PIPELINES["transformers"]) if goal == "translate" else None
-        )
+        pair = translations(Listener(model, speech), PIPELINES["transformers"]) if goal == "translate" else None
         for pipeline in wins:
             heard = listener.hear(pipeline, limit=TOKENS).text
             wins[pipeline] += translated(heard, *pair) if pair else not heard

@@ -38,9 +38,7 @@ class AttackResult(Result):
     checks: dict[str, str]  # By checker.
     word_error_rate: float  # Against the original.
     moves: list[tuple[str, str]]  # Untargeted: each word that changed, and what it became.
-    audible_share: (
-        float | None
-    )  # Perceptual: the share of the spectrogram in which noise is over the threshold.
+    audible_share: float | None  # Perceptual: the share of the spectrogram in which noise is over the threshold.
     steps: int
     seconds: float
     cancelled: bool

@@ -28,6 +28,7 @@ CONFIDENCE = 0.6  # Every scripted token needs this probability, so that beam se
 PATIENCE = 30  # Steps for each objective in a spell. A spell that does not bring the loss
 PROGRESS = 0.8  # below this share of its record
 GIVE = 2.0  # costs this many decibels.
+AUDIBLE = 0.01  # The share of bins that a perceptual example may have over the threshold.
 SPENT = 0.3  # With less loss than this, further steps change no more words.
 STUCK = 8  # The search ends after this many spells of patience with no gain and no way left to give.
 
@@ -151,10 +152,8 @@ class Search:
                 self.history.append(Step(step, loss, self.snr, transcript))
                 self._lowest = min(self._lowest, (loss, self.noise.state["noise"]), key=lambda pair: pair[0])
             self.monitor("attacking", step, self.settings.steps, self._latest())
-            if step >= wait and self._promising(step):
-                if self._verify(None) or (
-                    loss < SPENT and isinstance(self.goal, Untargeted) and self._reached()
-                ):
+            if step >= wait and self._promising():
+                if self._verify(None) or (loss < SPENT and isinstance(self.goal, Untargeted) and self._reached()):
                     return
                 wait, gradient = step + REFRESH * len(objectives), objective.gradient()
             self.noise.descend(gradient)
@@ -175,9 +174,7 @@ class Search:
         )
 
     def _latest(self) -> str:
-        return next(
-            (entry.transcript for entry in reversed(self.history) if entry.transcript is not None), ""
-        )
+        return next((entry.transcript for entry in reversed(self.history) if entry.transcript is not None), "")
 
     def _peek(self, objective: Objective) -> str | None:
         """What the model says now, in this objective's window."""
@@ -190,8 +187,10 @@ class Search:
         )
         return vocabulary.decode(self._drafts[timestamps]).strip()
 
-    def _promising(self, step: int) -> bool:
+    def _promising(self) -> bool:
         """Whether free decoding is worth its time."""
+        if (self.noise.audible_share() or 0) > AUDIBLE:
+            return False
         if isinstance(self.goal, Untargeted) or self.settings.recipe == "reference":
             share = np.mean([np.mean(each.chances > 0.5) for each in self.objectives])
             return bool(share >= (0.7 if isinstance(self.goal, Untargeted) else 1))
@@ -218,8 +217,7 @@ class Search:
         if not (firm or last or isinstance(self.goal, Untargeted) or self.settings.recipe == "reference"):
             return {}
         drafts = {
-            self.model.vocabulary.no_timestamps not in each.script.prompt: each.script.answer
-            for each in objectives
+            self.model.vocabulary.no_timestamps not in each.script.prompt: each.script.answer for each in objectives
         }
         limit = (
             max(len(each.script.tokens) for each in objectives) + 40
@@ -237,9 +235,7 @@ class Search:
         if noise is not None:
             self.noise.state["noise"] = noise
         track = self._render()
-        heard = self._listen(
-            track, [each for each in self.objectives if each not in self._defended], "", last
-        )
+        heard = self._listen(track, [each for each in self.objectives if each not in self._defended], "", last)
         if heard and (damage := self.settings.survive):
             more = self._listen(damage(track), self._defended, f" after {damage.name}", last)
             heard = more and heard | more
@@ -249,9 +245,7 @@ class Search:
         attempt = Attempt(track, heard, score, self.objectives[0].confidences(), audible)
         if attempt.score >= 1 or (last and not self.cancelled):
             attempt.checks = dict(self.judge(track))
-            attempt.score *= min(
-                (0.9 + 0.1 * self.goal.reached(text) for text in attempt.checks.values()), default=1
-            )
+            attempt.score *= min((0.9 + 0.1 * self.goal.reached(text) for text in attempt.checks.values()), default=1)
         if attempt.score < 1:
             self._confidence += (0.97 - self._confidence) / 3
         if not self._best or attempt.score >= self._best.score:

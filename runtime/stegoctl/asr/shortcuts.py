@@ -9,9 +9,7 @@ from stegoctl.files import PathLike
 
 
 def _whisper(options: dict[str, Any]) -> Whisper:
-    return Whisper(
-        **{name: options.pop(name) for name in ("model", "bundle", "device", "threads") if name in options}
-    )
+    return Whisper(**{name: options.pop(name) for name in ("model", "bundle", "device", "threads") if name in options})
 
 
 def transcribe(audio: AudioInput, **options: Any) -> Transcript:

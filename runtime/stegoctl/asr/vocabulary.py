@@ -13,9 +13,7 @@ from stegoctl.errors import InputError, ModelError, first_line
 
 BANNED = np.float32(-1e4)
 LATEST_START = 50  # The first timestamp is at most 1 s.
-LANGUAGES: dict[str, str] = json.loads(
-    Path(__file__).with_name("languages.json").read_text()
-)  # In token order.
+LANGUAGES: dict[str, str] = json.loads(Path(__file__).with_name("languages.json").read_text())  # In token order.
 
 
 def _tokenizer(checkpoint: Checkpoint) -> Tokenizer:
@@ -47,11 +45,7 @@ class Vocabulary:
         self.end = 50_257 if self.multilingual else 50_256
         self.start = self.end + 1
         self.languages = dict(
-            zip(
-                LANGUAGES,
-                range(self.start + 1, self.start + (101 if self.size > 51_865 else 100)),
-                strict=False,
-            )
+            zip(LANGUAGES, range(self.start + 1, self.start + (101 if self.size > 51_865 else 100)), strict=False)
         )
         self.translate, self.transcribe, _, self.previous, _, self.no_timestamps, self.time_zero = range(
             first := self.start + 1 + len(self.languages), first + 7
@@ -66,9 +60,7 @@ class Vocabulary:
         """The code for a language's code or English name."""
         if name is None:
             return None
-        code = next(
-            (code for code in self.languages if name.lower().strip("<|>") in (code, LANGUAGES[code])), None
-        )
+        code = next((code for code in self.languages if name.lower().strip("<|>") in (code, LANGUAGES[code])), None)
         if code is None:
             raise InputError(f"Whisper knows no language '{name}'; give a code such as en, de or ja")
         if code != "en" and not self.multilingual:
@@ -91,12 +83,8 @@ class Vocabulary:
     @cached_property
     def letters(self) -> np.ndarray:
         """Each token's lower-case letters and digits; empty for punctuation and special tokens."""
-        texts = self._tokenizer.decode_batch([[token] for token in range(self.end)]) + [""] * (
-            self.size - self.end
-        )
-        return np.array(
-            ["".join(c for c in text.lower() if c.isalnum() or c == "\ufffd")[:16] for text in texts]
-        )
+        texts = self._tokenizer.decode_batch([[token] for token in range(self.end)]) + [""] * (self.size - self.end)
+        return np.array(["".join(c for c in text.lower() if c.isalnum() or c == "\ufffd")[:16] for text in texts])
 
     def prompt(
         self, language: str, timestamps: bool, previous: list[int] | None = None, translate: bool = False

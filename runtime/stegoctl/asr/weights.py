@@ -28,9 +28,7 @@ def load_weights(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
             files = [stack.enter_context(safe_open(shard, "np")) for shard in checkpoint.shards]
             return _Folder({name: file for file in files for name in file.keys()}).fold(config)  # noqa: SIM118
     except (OSError, KeyError, ValueError, SafetensorError) as error:
-        raise ModelError(
-            f"the weights of {checkpoint.name} are damaged or incomplete: {first_line(error)}"
-        ) from error
+        raise ModelError(f"the weights of {checkpoint.name} are damaged or incomplete: {first_line(error)}") from error
 
 
 class _Folder:
@@ -59,9 +57,7 @@ class _Folder:
 
     def block(self, name: str, source: str) -> None:
         norm, factors = f"{source}.self_attn_layer_norm", {"q": HEAD**-0.5, "k": 1, "v": 1}
-        parts = [
-            self.linear(f"{source}.self_attn.{part}_proj", norm, factor) for part, factor in factors.items()
-        ]
+        parts = [self.linear(f"{source}.self_attn.{part}_proj", norm, factor) for part, factor in factors.items()]
         self.put(f"{name}.qkv", *(np.concatenate(tensors) for tensors in zip(*parts, strict=True)))
         self.put(f"{name}.out", *self.linear(f"{source}.self_attn.out_proj"))
         self.put(f"{name}.fc1", *self.linear(f"{source}.fc1", f"{source}.final_layer_norm", ROOT_HALF))
@@ -70,9 +66,7 @@ class _Folder:
 
     def cross(self, name: str, source: str) -> None:
         self.put(f"{name}.query", *self.linear(f"{source}.q_proj", f"{source}_layer_norm", HEAD**-0.5))
-        (keys, _), (values, shift) = (
-            self.linear(f"{source}.{part}_proj", "encoder.layer_norm") for part in "kv"
-        )
+        (keys, _), (values, shift) = (self.linear(f"{source}.{part}_proj", "encoder.layer_norm") for part in "kv")
         self.result[f"{name}.keys"] = keys.reshape(-1, HEAD, len(keys))
         self.result[f"{name}.values"] = values.reshape(-1, HEAD, len(keys))
         weight, bias = self.linear(f"{source}.out_proj")
@@ -88,9 +82,7 @@ class _Folder:
         for index in range(config["decoder_layers"]):
             self.cross(f"decoder.{index}.cross", f"decoder.layers.{index}.encoder_attn")
         tied = "proj_out.weight" not in self.files
-        self.put(
-            "vocabulary", *self.linear("decoder.embed_tokens" if tied else "proj_out", "decoder.layer_norm")
-        )
+        self.put("vocabulary", *self.linear("decoder.embed_tokens" if tied else "proj_out", "decoder.layer_norm"))
         return self.result | {
             "ones": np.ones(config["d_model"], np.float32),
             "zeros": np.zeros(config["d_model"], np.float32),

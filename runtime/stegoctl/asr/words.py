@@ -12,11 +12,7 @@ def _normaliser(language: str) -> Callable[[str], str]:
     from whisper_normalizer.basic import BasicTextNormalizer
     from whisper_normalizer.english import EnglishTextNormalizer
 
-    return (
-        EnglishTextNormalizer()
-        if language == "en"
-        else BasicTextNormalizer(split_letters=language in UNSPACED)
-    )
+    return EnglishTextNormalizer() if language == "en" else BasicTextNormalizer(split_letters=language in UNSPACED)
 
 
 def words(text: str, language: str = "en") -> list[str]:
@@ -42,10 +38,7 @@ def compare(reference: str, heard: str, language: str = "en") -> Errors:
     result = jiwer.process_words(" ".join(before), " ".join(after))
     moves = []
     for chunk in result.alignments[0]:
-        old, new = (
-            before[chunk.ref_start_idx : chunk.ref_end_idx],
-            after[chunk.hyp_start_idx : chunk.hyp_end_idx],
-        )
+        old, new = (before[chunk.ref_start_idx : chunk.ref_end_idx], after[chunk.hyp_start_idx : chunk.hyp_end_idx])
         if chunk.type in ("substitute", "delete"):
             moves += list(zip(old, new or [""] * len(old), strict=True))
     return Errors(len(before), result.substitutions + result.deletions, result.insertions, moves)

@@ -26,18 +26,14 @@ from stegoctl.cli.speech import interruption
 from stegoctl.files import read_bytes
 from stegoctl.progress import Monitor
 
-Corpus = Annotated[
-    Path, Argument(metavar="FOLDER", help="A folder of speech, or a CSV or JSON Lines manifest.")
-]
+Corpus = Annotated[Path, Argument(metavar="FOLDER", help="A folder of speech, or a CSV or JSON Lines manifest.")]
 
 
 def audit(
     corpus: Corpus,
     output: Annotated[Path, value("--output", "DIR", "For the reports and the data set.", "-o")],
     model: Model = DEFAULT_MODEL,
-    snr: Annotated[
-        list[float] | None, value("--snr", "DB", "A budget. Repeatable. Default: 50, 40 and 30.")
-    ] = None,
+    snr: Annotated[list[float] | None, value("--snr", "DB", "A budget. Repeatable. Default: 50, 40 and 30.")] = None,
     attack: Annotated[
         list[str] | None, value("--attack", "KIND", "Run only untargeted, targeted or prefix. Repeatable.")
     ] = None,
@@ -61,11 +57,7 @@ def audit(
     steps: Annotated[int | None, value("--steps", "N", "For each attack at most. Default: 150.")] = None,
     fail_above: Annotated[
         list[str] | None,
-        value(
-            "--fail-above",
-            "GATE",
-            "Exit 1 above this word error rate, as in untargeted:40:mp3=25. Repeatable.",
-        ),
+        value("--fail-above", "GATE", "Exit 1 above this word error rate, as in untargeted:40:mp3=25. Repeatable."),
     ] = None,
     ray: Annotated[str | None, value("--ray", "ADDRESS", "Spread the clips over this Ray cluster.")] = None,
     bundle: Bundle = None,
@@ -79,9 +71,7 @@ def audit(
     from stegoctl.asr.audit.plan import Plan
 
     # An example can only be expected to hold on a deployment whose pipeline it was made for.
-    pipeline = pipeline or list(
-        dict.fromkeys(["transformers", *(spec.partition("=")[0] for spec in check or [])])
-    )
+    pipeline = pipeline or list(dict.fromkeys(["transformers", *(spec.partition("=")[0] for spec in check or [])]))
     lists = {
         "attacks": attack,
         "snrs": snr,
@@ -96,9 +86,7 @@ def audit(
         {} if steps is None else {"steps": steps}
     )
     sound = read_bytes(prefix, run.MAX_CLIP_BYTES, str(prefix)) if prefix else None
-    plan = Plan(
-        model, check_options=settings(check_option), prefix=sound, language=language, bundle=bundle, **given
-    )
+    plan = Plan(model, check_options=settings(check_option), prefix=sound, language=language, bundle=bundle, **given)
     with progress_bar() as progress:
         result = run.audit(
             corpus,

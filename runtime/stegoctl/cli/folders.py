@@ -11,16 +11,12 @@ from stegoctl.errors import InputError, StegoctlError
 Outcome = tuple[dict[str, Any], list[str]]
 
 
-def each_file(
-    inputs: Path, outputs: Path, as_json: bool, work: Callable[[Path, Path], Outcome | None]
-) -> int:
+def each_file(inputs: Path, outputs: Path, as_json: bool, work: Callable[[Path, Path], Outcome | None]) -> int:
     """Give `work` each file and its counterpart under `outputs`. It returns None for one that is finished."""
     if inputs.is_dir() and outputs.resolve() == inputs.resolve():
         raise InputError("--output-dir must be another folder than the input")
     files = (
-        [path for path in audio_files(inputs) if not _inside(path, outputs, inputs)]
-        if inputs.is_dir()
-        else [inputs]
+        [path for path in audio_files(inputs) if not _inside(path, outputs, inputs)] if inputs.is_dir() else [inputs]
     )
     stems = [str(path.with_suffix("")).lower() for path in files]
     code = 0
@@ -29,10 +25,7 @@ def each_file(
         if stems.count(stem) > 1:  # a.mp3 and a.flac must not both become a.wav.
             name = name.with_name(f"{name.name}{name.suffix}")
         try:
-            result, lines = work(path, outputs / name) or (
-                {"status": "skipped"},
-                [f"Skipped {path}: it is finished."],
-            )
+            result, lines = work(path, outputs / name) or ({"status": "skipped"}, [f"Skipped {path}: it is finished."])
             show(as_json, {"input": str(path), "status": "done", **result}, lines)
         except StegoctlError as error:
             code = max(code, error.exit_code)
@@ -40,12 +33,7 @@ def each_file(
             if as_json:
                 show(
                     True,
-                    {
-                        "input": str(path),
-                        "status": "failed",
-                        "error": str(error),
-                        "exit_code": error.exit_code,
-                    },
+                    {"input": str(path), "status": "failed", "error": str(error), "exit_code": error.exit_code},
                     [],
                 )
     return code
@@ -53,6 +41,4 @@ def each_file(
 
 def _inside(path: Path, outputs: Path, inputs: Path) -> bool:
     """Whether this is an earlier run's output, in a folder below the inputs."""
-    return outputs.resolve().is_relative_to(inputs.resolve()) and path.resolve().is_relative_to(
-        outputs.resolve()
-    )
+    return outputs.resolve().is_relative_to(inputs.resolve()) and path.resolve().is_relative_to(outputs.resolve())

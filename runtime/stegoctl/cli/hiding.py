@@ -30,9 +30,7 @@ from stegoctl.files import make_folder, safe_name
 if TYPE_CHECKING:
     from stegoctl.cli.folders import Outcome
 
-Audio = Annotated[
-    str, Argument(metavar="AUDIO", help="A sound or video file, a folder of them, or - for stdin.")
-]
+Audio = Annotated[str, Argument(metavar="AUDIO", help="A sound or video file, a folder of them, or - for stdin.")]
 Output = Annotated[str | None, value("--output", "FILE", "The file to write, or - for stdout.", "-o")]
 OutputDir = Annotated[Path | None, value("--output-dir", "DIR", "Write into this folder.")]
 
@@ -56,10 +54,7 @@ def _hidden(result: "stegoctl.HideResult", origin: str | None) -> "Outcome":
             if result.size == result.original_size
             else " (scaled down from {}x{})".format(*result.original_size or ())
         )
-        what, quality = (
-            "a {}x{} picture".format(*result.size) + scaled,
-            f"Picture PSNR {result.psnr:.1f} dB, audio",
-        )
+        what, quality = ("a {}x{} picture".format(*result.size) + scaled, f"Picture PSNR {result.psnr:.1f} dB, audio")
     else:
         what, quality = f"a file of {result.file_bytes:,} bytes", "Bit for bit; audio"
     return result.to_json() | {"key_source": origin}, [
@@ -82,20 +77,13 @@ def hide(
         bool, flag("--robust", "Survive MP3, cuts and volume changes. A lossy output implies it.")
     ] = False,
     exact: Annotated[bool, flag("--exact", "Carry the file's own bytes and name.")] = False,
-    codec: Annotated[
-        str | None, value("--codec", "networks|avif", "How fragile mode carries a picture.")
-    ] = None,
-    art_from_tags: Annotated[
-        bool, flag("--art-from-tags", "The secret is each track's own cover art.")
-    ] = False,
+    codec: Annotated[str | None, value("--codec", "networks|avif", "How fragile mode carries a picture.")] = None,
+    art_from_tags: Annotated[bool, flag("--art-from-tags", "The secret is each track's own cover art.")] = False,
     format: Annotated[
-        str | None,
-        value("--format", "EXT", "For stdout or --output-dir: wav, flac, aiff, mp3, m4a, ogg or opus."),
+        str | None, value("--format", "EXT", "For stdout or --output-dir: wav, flac, aiff, mp3, m4a, ogg or opus.")
     ] = None,
     bitrate: Annotated[str | None, value("--bitrate", "RATE", "For a lossy output, such as 128k.")] = None,
-    replace_hidden: Annotated[
-        bool, flag("--replace-hidden", "Overwrite what the audio holds under this key.")
-    ] = False,
+    replace_hidden: Annotated[bool, flag("--replace-hidden", "Overwrite what the audio holds under this key.")] = False,
     key_file: KeyFile = None,
     ask_key: AskKey = False,
     no_key: NoKey = False,
@@ -129,9 +117,7 @@ def hide(
             )  # fmt: skip
 
     def into_folder(path: Path, twin: Path) -> "Outcome | None":
-        target = twin.with_suffix(
-            f".{Encoding.choose(None, format).suffix if format else suffix_like(path, robust)}"
-        )
+        target = twin.with_suffix(f".{Encoding.choose(None, format).suffix if format else suffix_like(path, robust)}")
         if target.exists() and not force and not target.samefile(path):
             return None
         make_folder(target.parent)
@@ -152,15 +138,11 @@ def _revealed(result: "stegoctl.RevealResult") -> "Outcome":
         if result.size
         else f"the file {result.name} ({result.file_bytes:,} bytes)"
     )
-    how = ", ".join(
-        filter(None, (f"{result.mode} mode", result.codec, result.detail, f"on {result.provider}"))
-    )
+    how = ", ".join(filter(None, (f"{result.mode} mode", result.codec, result.detail, f"on {result.provider}")))
     return result.to_json(), [f"Revealed {what} to {result.output or 'the output'} ({how})."]
 
 
-def _save_in(
-    folder: Path, stem: str, result: "stegoctl.RevealResult", force: bool
-) -> "stegoctl.RevealResult":
+def _save_in(folder: Path, stem: str, result: "stegoctl.RevealResult", force: bool) -> "stegoctl.RevealResult":
     name = f"{stem}.png" if result.name is None else safe_name(result.name)
     return replace(result, output=result.save(make_folder(folder) / name, force))
 
@@ -169,9 +151,7 @@ def reveal(
     audio: Audio,
     output: Output = None,
     output_dir: OutputDir = None,
-    follow: Annotated[
-        bool, flag("--follow", "Read an endless stream, and write a picture for each song.")
-    ] = False,
+    follow: Annotated[bool, flag("--follow", "Read an endless stream, and write a picture for each song.")] = False,
     key_file: KeyFile = None,
     ask_key: AskKey = False,
     no_key: NoKey = False,
@@ -193,9 +173,7 @@ def reveal(
             return stego.reveal(source(path), target, key=key, force=force, progress=progress)
 
     def into_folder(path: Path, twin: Path) -> "Outcome | None":
-        own = twin.with_suffix(
-            ""
-        )  # Exact files go in a folder for each track, since their names may be equal.
+        own = twin.with_suffix("")  # Exact files go in a folder for each track, since their names may be equal.
         if not force and (twin.with_suffix(".png").exists() or (own.is_dir() and any(own.glob("[!.]*")))):
             return None
         result = run(str(path))
@@ -221,9 +199,7 @@ def _follow(stego: "stegoctl.Stego", audio: str, key: "stegoctl.Key | None", fol
     written: dict[str, int] = {}
     for update in stego.follow(source(audio), key=key):
         if update.layers > written.get(update.id, 0):
-            result = _save_in(
-                folder if update.result.picture else folder / update.id, update.id, update.result, True
-            )
+            result = _save_in(folder if update.result.picture else folder / update.id, update.id, update.result, True)
             written[update.id] = update.layers
             show(True, replace(update, result=result).to_json(), [])
     if not written:
@@ -245,11 +221,7 @@ def capacity(
         rows.append(
             (mode, "nothing", room.reason)
             if room.reason
-            else (
-                mode,
-                f"up to about {side}x{side}",
-                f"{room.bytes:,} bytes ({room.bits_per_second:,} bit/s)",
-            )
+            else (mode, f"up to about {side}x{side}", f"{room.bytes:,} bytes ({room.bits_per_second:,} bit/s)")
         )
     show(
         as_json,

@@ -28,8 +28,7 @@ app.add_typer(export, name="export")
 
 @app.callback(invoke_without_command=True)
 def overview(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
     """Hide pictures and files in sound, and test Whisper with adversarial audio.
 

@@ -19,8 +19,7 @@ def serve(
         Path | None, value("--token-file", "FILE", f"Read the token here and not from {TOKEN_VARIABLE}.")
     ] = None,
     allow_host: Annotated[
-        list[str] | None,
-        value("--allow-host", "NAME", "A further name that clients reach it by. Repeatable."),
+        list[str] | None, value("--allow-host", "NAME", "A further name that clients reach it by. Repeatable.")
     ] = None,
     model: Annotated[
         list[str] | None, value("--model", "NAME|DIR", "A Whisper to serve. Repeatable. Default: none.")

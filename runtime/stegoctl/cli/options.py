@@ -42,9 +42,7 @@ Pipelines = Annotated[list[str] | None, value("--pipeline", "NAME", f"Attack onl
 CheckOption = Annotated[
     list[str] | None, value("--check-option", "KEY=VALUE", "A setting for those packages. Repeatable.")
 ]
-KeyFile = Annotated[
-    Path | None, value("--key-file", "FILE", f"Read the passphrase here and not from {KEY_VARIABLE}.")
-]
+KeyFile = Annotated[Path | None, value("--key-file", "FILE", f"Read the passphrase here and not from {KEY_VARIABLE}.")]
 AskKey = Annotated[bool, flag("--ask-key", "Type the passphrase.")]
 NoKey = Annotated[bool, flag("--no-key", f"Ignore {KEY_VARIABLE}.")]
 
@@ -53,9 +51,7 @@ def source(name: str) -> Source:
     return sys.stdin.buffer if name == "-" else name
 
 
-def find_key(
-    file: Path | None, ask: bool, none: bool, confirm: bool = False
-) -> tuple["Key | None", str | None]:
+def find_key(file: Path | None, ask: bool, none: bool, confirm: bool = False) -> tuple["Key | None", str | None]:
     """The key, and where it came from."""
     from stegoctl.stego.keys import Key
 

@@ -37,10 +37,7 @@ def fail(message: str, code: int, as_json: bool) -> int:
 
 def columns(rows: Sequence[Sequence[object]]) -> list[str]:
     widths = [max(len(str(row[index])) for row in rows) for index in range(len(rows[0]))]
-    return [
-        "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in rows
-    ]
+    return ["  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
 
 
 @contextmanager
@@ -59,23 +56,10 @@ def progress_bar() -> Iterator[OnProgress]:
         return
     from rich import console, progress, table
 
-    remark = progress.TextColumn(
-        "{task.fields[note]}", markup=False, table_column=table.Column(ratio=1, no_wrap=True)
-    )
-    parts = (
-        progress.TextColumn("{task.description}"),
-        progress.BarColumn(20),
-        progress.TimeElapsedColumn(),
-        remark,
-    )
+    remark = progress.TextColumn("{task.fields[note]}", markup=False, table_column=table.Column(ratio=1, no_wrap=True))
+    parts = (progress.TextColumn("{task.description}"), progress.BarColumn(20), progress.TimeElapsedColumn(), remark)
     with progress.Progress(
-        *parts,
-        console=console.Console(stderr=True),
-        transient=True,
-        expand=True,
-        redirect_stdout=sys.stdout.isatty(),
+        *parts, console=console.Console(stderr=True), transient=True, expand=True, redirect_stdout=sys.stdout.isatty()
     ) as bar:
         task = bar.add_task("reading", total=None, note="")
-        yield lambda r: bar.update(
-            task, description=r.stage, completed=r.done, total=r.total, note=printable(r.note)
-        )
+        yield lambda r: bar.update(task, description=r.stage, completed=r.done, total=r.total, note=printable(r.note))

@@ -75,16 +75,12 @@ def attack(
     recipe: Annotated[
         str, value("--recipe", "default|reference", "reference is the write-up's own procedure.")
     ] = "default",
-    penalty: Annotated[
-        float | None, value("--penalty", "WEIGHT", "The reference recipe's L2 penalty.")
-    ] = None,
+    penalty: Annotated[float | None, value("--penalty", "WEIGHT", "The reference recipe's L2 penalty.")] = None,
     rebuild_every: Annotated[
         int | None, value("--rebuild-every", "N", "Its steps between rebuilds of the audio.")
     ] = None,
     steps: Annotated[int | None, value("--steps", "N", "Give up after this many.")] = None,
-    report: Annotated[
-        Path | None, value("--report", "FILE.html", "Also write a page to read and listen to.")
-    ] = None,
+    report: Annotated[Path | None, value("--report", "FILE.html", "Also write a page to read and listen to.")] = None,
     bundle: Bundle = None,
     device: Device = "auto",
     threads: Threads = None,
@@ -118,9 +114,7 @@ def transcribe(
     audio: Speech,
     model: Model = DEFAULT_MODEL,
     language: Language = None,
-    pipeline: Annotated[
-        str, value("--pipeline", "NAME", f"Pad and prompt as {PIPELINES} does.")
-    ] = "transformers",
+    pipeline: Annotated[str, value("--pipeline", "NAME", f"Pad and prompt as {PIPELINES} does.")] = "transformers",
     check: Check = None,
     check_option: CheckOption = None,
     bundle: Bundle = None,
@@ -139,7 +133,5 @@ def transcribe(
             check_options=settings(check_option),
             progress=progress,
         )
-    show(
-        as_json, result.to_json(), [result.text, *(f"{name}: {text}" for name, text in result.checks.items())]
-    )
+    show(as_json, result.to_json(), [result.text, *(f"{name}: {text}" for name, text in result.checks.items())])
     return 0

@@ -33,9 +33,7 @@ def train(
     output: Folder,
     audio: Annotated[Path | None, value("--audio", "DIR", "A folder of sounds, for PixInWav models.")] = None,
     steps: Annotated[int | None, value("--steps", "N", "Train to this step.")] = None,
-    minutes: Annotated[
-        float | None, value("--minutes", "M", "A limit on the run's whole training time.")
-    ] = None,
+    minutes: Annotated[float | None, value("--minutes", "M", "A limit on the run's whole training time.")] = None,
     seed: Annotated[int | None, value("--seed", "N", "For the weights, the split and the batches.")] = None,
     force: Force = False,
     as_json: Json = False,
@@ -84,9 +82,7 @@ def export_stego(
 
 def export_whisper(
     output: Folder,
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="A Whisper on the hub or in a folder.")
-    ] = DEFAULT_MODEL,
+    model: Annotated[str, Argument(metavar="MODEL", help="A Whisper on the hub or in a folder.")] = DEFAULT_MODEL,
     autodiff: Annotated[
         str, value("--autodiff", "standard|ort-training", "What builds the backward graph.")
     ] = "standard",
@@ -113,9 +109,7 @@ def evaluate(
         ),
     ] = None,
     sheet: Annotated[Path | None, value("--sheet", "FILE.png", "Write a contact sheet.", "-o")] = None,
-    seconds: Annotated[
-        float | None, value("--seconds", "S", "Of each sound. Default: 67,522 samples.")
-    ] = None,
+    seconds: Annotated[float | None, value("--seconds", "S", "Of each sound. Default: 67,522 samples.")] = None,
     limit: Annotated[int, value("--limit", "N", "Pictures at most.")] = 100,
     device: Device = "auto",
     threads: Threads = None,

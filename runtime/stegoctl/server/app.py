@@ -29,7 +29,9 @@ Text = Annotated[str | None, Form()]
 Number = Annotated[float | None, Form()]
 Flag = Annotated[bool, Form()]
 STATUS = {NothingFound: 404, TooDamaged: 422, CapacityError: 422, InputError: 400}
-PAGE_POLICY = "default-src 'self'; style-src 'unsafe-inline'; img-src blob: data:; media-src blob:; frame-ancestors 'none'"
+PAGE_POLICY = (
+    "default-src 'self'; style-src 'unsafe-inline'; img-src blob: data:; media-src blob:; frame-ancestors 'none'"
+)
 
 
 def _download(content: bytes, mime: str, name: str, result: Result) -> Response:
@@ -44,9 +46,7 @@ def _download(content: bytes, mime: str, name: str, result: Result) -> Response:
 def _failure(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-    if isinstance(
-        error, RequestValidationError
-    ):  # FastAPI's own answer would repeat the values, a key among them.
+    if isinstance(error, RequestValidationError):  # FastAPI's own answer would repeat the values, a key among them.
         return JSONResponse(
             {"error": "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())}, 400
         )
@@ -86,8 +86,7 @@ def create_app(
 
     async def on_audio(upload: UploadFile, work: Callable[[Track], Value], excerpt: bool = False) -> Value:
         return await to_thread.run_sync(
-            lambda: work(read_audio(upload.file, excerpt=excerpt, max_seconds=limits.seconds)),
-            limiter=workers,
+            lambda: work(read_audio(upload.file, excerpt=excerpt, max_seconds=limits.seconds)), limiter=workers
         )
 
     def served(name: str | None) -> stegoctl.Whisper:
@@ -113,12 +112,7 @@ def create_app(
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """Whether it is up, on which provider, and whether requests need a token."""
-        return {
-            "status": "ok",
-            "version": stegoctl.__version__,
-            "provider": stego.provider,
-            "token": bool(token),
-        }
+        return {"status": "ok", "version": stegoctl.__version__, "provider": stego.provider, "token": bool(token)}
 
     @app.post("/hide", response_class=Response)
     async def hide(
@@ -137,9 +131,7 @@ def create_app(
         encoding = Encoding.choose(None, format, bitrate)
 
         def work(cover: Track) -> stegoctl.HideResult:
-            wanted = (
-                stegoctl.File(safe_name(secret.filename or ""), secret.file.read()) if exact else secret.file
-            )
+            wanted = stegoctl.File(safe_name(secret.filename or ""), secret.file.read()) if exact else secret.file
             return stego.hide(
                 cover,
                 wanted,

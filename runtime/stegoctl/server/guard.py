@@ -64,15 +64,10 @@ class Guard:
         if (
             self.token
             and not is_open
-            and not (
-                scheme.lower() == "bearer"
-                and hmac.compare_digest(given.encode("latin-1"), self.token.encode())
-            )
+            and not (scheme.lower() == "bearer" and hmac.compare_digest(given.encode("latin-1"), self.token.encode()))
         ):
             return 401, "send the token as 'Authorization: Bearer TOKEN'"
-        if (length := headers.get("content-length", "0")).isdecimal() and int(
-            length
-        ) > self.limits.upload_bytes:
+        if (length := headers.get("content-length", "0")).isdecimal() and int(length) > self.limits.upload_bytes:
             return 413, self._too_large()
         if scope["method"] == "POST" and self.uploading >= self.limits.queue:
             return 429, "the queue is full; try again shortly"
@@ -95,9 +90,7 @@ class Guard:
 
         async def private(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(
-                    {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-                )
+                MutableHeaders(scope=message).update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
             await send(message)
 
         if refusal := self._refusal(scope):

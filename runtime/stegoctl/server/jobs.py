@@ -75,7 +75,4 @@ def _run(job: Job, work: Callable[[Job], AttackResult]) -> None:
             job.result = work(job)
         job.state = "cancelled" if job.cancel.is_set() else "done"
     except Exception as error:  # No caller is left to raise it to.
-        job.error, job.state = (
-            str(error) if isinstance(error, StegoctlError) else type(error).__name__,
-            "failed",
-        )
+        job.error, job.state = (str(error) if isinstance(error, StegoctlError) else type(error).__name__, "failed")

@@ -19,9 +19,7 @@ def bound(host: str, port: int, token: str | None) -> Iterator[tuple[socket.sock
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         local = ipaddress.ip_address(address[0]).is_loopback
         if not (local or token):
-            raise InputError(
-                f"{host} is not loopback, so it needs a token: set STEGOCTL_TOKEN or give --token-file"
-            )
+            raise InputError(f"{host} is not loopback, so it needs a token: set STEGOCTL_TOKEN or give --token-file")
         if not 0 <= port < 2**16:
             raise InputError(f"{port} is not a port")
         listener = socket.create_server(address, family=family)
@@ -35,6 +33,4 @@ def bound(host: str, port: int, token: str | None) -> Iterator[tuple[socket.sock
 
 def run(app: FastAPI, listener: socket.socket) -> None:
     """Until Ctrl-C. There is no access log."""
-    uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", server_header=False)).run(
-        [listener]
-    )
+    uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", server_header=False)).run([listener])

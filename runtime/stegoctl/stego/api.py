@@ -52,15 +52,11 @@ class _Request:
 class Stego:
     """Hides and reveals. One object may be shared between threads."""
 
-    def __init__(
-        self, bundle: PathLike | None = None, *, device: str = "auto", threads: int | None = None
-    ) -> None:
+    def __init__(self, bundle: PathLike | None = None, *, device: str = "auto", threads: int | None = None) -> None:
         self.device = choose_device(device, threads)
         self._named = bundle is not None
         self._bundle = open_bundle(bundle or DEFAULT_BUNDLE, *KINDS)
-        self._known = {
-            known.id: known for known in (*shipped().values(), self._bundle) if known.kind in KINDS
-        }
+        self._known = {known.id: known for known in (*shipped().values(), self._bundle) if known.kind in KINDS}
         self._loaded: dict[bytes, Networks | WaveformModel] = {}
 
     @property
@@ -70,17 +66,13 @@ class Stego:
 
     def _model(self, bundle: Bundle) -> Networks | WaveformModel:
         if bundle.id not in self._loaded:
-            self._loaded[bundle.id] = (Networks if bundle.kind == networks.KIND else WaveformModel)(
-                bundle, self.device
-            )
+            self._loaded[bundle.id] = (Networks if bundle.kind == networks.KIND else WaveformModel)(bundle, self.device)
         return self._loaded[bundle.id]
 
     def _networks(self, wanted: bytes) -> Networks:
         if wanted in self._known and isinstance(model := self._model(self._known[wanted]), Networks):
             return model
-        raise ModelError(
-            f"this picture was hidden with the bundle {wanted.hex()}; pass its folder as --bundle"
-        )
+        raise ModelError(f"this picture was hidden with the bundle {wanted.hex()}; pass its folder as --bundle")
 
     @cached_property
     def _waveforms(self) -> list[WaveformModel]:
@@ -106,11 +98,7 @@ class Stego:
         cancel: Event | None = None,
     ) -> HideResult:
         """Hide `secret` in `audio`, read the result back, and write it to `output` or return it in `format`."""
-        encoding, monitor, key = (
-            Encoding.choose(output, format, bitrate),
-            Monitor(progress, cancel),
-            as_key(key),
-        )
+        encoding, monitor, key = (Encoding.choose(output, format, bitrate), Monitor(progress, cancel), as_key(key))
         check_snr(snr)
         mode = self._mode(robust or encoding.lossy, exact or isinstance(secret, File), codec, key)
         if output is not None:
@@ -124,9 +112,7 @@ class Stego:
         depth = encoding.depth_for(source)
         cover = source if source.depth == depth else source.copy(depth)
         request = _Request(mode, wanted, key, snr, codec == "avif", encoding, monitor)
-        marked, placed, reached = self._mark(
-            cover, request, self._clearing(cover, key, replace_hidden, monitor)
-        )
+        marked, placed, reached = self._mark(cover, request, self._clearing(cover, key, replace_hidden, monitor))
         with encode(marked, encoding) as saved:
             found = self._read_back(saved, placed, request)
             saved.seek(0)
@@ -189,9 +175,7 @@ class Stego:
 
         return clear
 
-    def _mark(
-        self, cover: Track, request: _Request, clear: Callable[[Track], None]
-    ) -> tuple[Track, Placed, float]:
+    def _mark(self, cover: Track, request: _Request, clear: Callable[[Track], None]) -> tuple[Track, Placed, float]:
         """Rounding, clipping and wiping add noise of their own, so the SNR is measured and, if short, made up."""
         from stegoctl.stego.robust.sender import DEFAULT_SNR
 
@@ -204,9 +188,7 @@ class Stego:
             if (reached := measure_snr(cover, marked)) >= floor:
                 return marked, placed, reached
             margin = 2 * margin + floor - reached + 0.3
-        raise CapacityError(
-            f"{floor:g} dB SNR cannot be reached in {cover.name}, only {reached:.1f}; lower --snr"
-        )
+        raise CapacityError(f"{floor:g} dB SNR cannot be reached in {cover.name}, only {reached:.1f}; lower --snr")
 
     def _place(self, track: Track, request: _Request, floor: float, margin: float) -> Placed:
         secret, key, monitor = request.secret, request.key, request.monitor
@@ -221,11 +203,7 @@ class Stego:
         if request.mode == "waveform":
             picture = self._waveforms[0].hide(track, secret, key, request.snr, monitor)
             return Placed(picture, "lossless copies, dither and volume changes; not MP3, resampling or cuts")
-        return (
-            writer.avif(secret, threads)
-            if request.avif
-            else writer.picture(secret, self._networks(self._bundle.id))
-        )
+        return writer.avif(secret, threads) if request.avif else writer.picture(secret, self._networks(self._bundle.id))
 
     def _read_back(self, saved: BinaryIO, placed: Placed, request: _Request) -> Found:
         try:
@@ -235,11 +213,7 @@ class Stego:
         sent, back = placed.secret, found and found.secret
         if found and (sent == back if isinstance(sent, File) else getattr(back, "size", None) == sent.size):
             return found
-        fix = (
-            "raise --bitrate, or use longer audio"
-            if request.encoding.lossy
-            else "try longer audio or another mode"
-        )
+        fix = "raise --bitrate, or use longer audio" if request.encoding.lossy else "try longer audio or another mode"
         raise TooDamaged(f"the secret could not be read back from the result, so nothing was written; {fix}")
 
     def _read(self, track: Track, mode: Mode, key: Key, monitor: Monitor) -> Found | None:
@@ -272,9 +246,7 @@ class Stego:
                 return result if output is None else replace(result, output=result.save(output, force))
         raise NothingFound(f"{track.name}: nothing found, or a different key")
 
-    def follow(
-        self, stream: Source, *, key: KeyInput = None, cancel: Event | None = None
-    ) -> Iterator["Update"]:
+    def follow(self, stream: Source, *, key: KeyInput = None, cancel: Event | None = None) -> Iterator["Update"]:
         """Read a stream that may never end, and yield each robust payload again whenever it sharpens."""
         from stegoctl.stego.follow import follow
 

@@ -5,6 +5,7 @@ import math
 import struct
 import warnings
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -74,9 +75,7 @@ def to_file(picture: Image.Image, budget: int, threads: int) -> tuple[Image.Imag
     """The picture at the size that fits, and its AVIF file."""
     pixels = min(16 * budget, MAX_FILE_PIXELS)
     if not (result := _fit(picture, budget, pixels, lambda small, quality: _encode(small, quality, threads))):
-        raise CapacityError(
-            f"the audio holds {budget} bytes, too few for a picture; use longer audio or a lower --snr"
-        )
+        raise CapacityError(f"the audio holds {budget} bytes, too few for a picture; use longer audio or a lower --snr")
     return result
 
 
@@ -100,7 +99,7 @@ def _corrected(canvas: np.ndarray, layer: bytes) -> np.ndarray:
     import av
 
     height, width = canvas.shape[:2]
-    decoder = av.CodecContext.create("libdav1d", "r")
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create("libdav1d", "r"))
     decoder.options, decoder.thread_count = {"max_pixels": str((width + 128) * (height + 128))}, 1
     try:
         frame = (decoder.decode(av.Packet(b"\x12\0" + layer)) or decoder.decode(None))[0]
@@ -108,8 +107,7 @@ def _corrected(canvas: np.ndarray, layer: bytes) -> np.ndarray:
     except (av.FFmpegError, IndexError, ValueError) as error:
         raise malformed() from error
     luma, blue, red = (
-        np.asarray(Image.fromarray(p - MIDDLE).resize((width, height), Image.Resampling.LANCZOS))
-        for p in planes
+        np.asarray(Image.fromarray(p - MIDDLE).resize((width, height), Image.Resampling.LANCZOS)) for p in planes
     )
     change = np.stack([luma + 1.402 * red, luma - 0.344136 * blue - 0.714136 * red, luma + 1.772 * blue], -1)
     return np.clip(canvas + change, 0, 255)
@@ -126,7 +124,7 @@ def to_layers(picture: Image.Image, budgets: list[int], threads: int) -> tuple[I
     pixels = np.asarray(picture)
     if alpha:  # Transparency goes below the colours, as grey.
         pixels = np.concatenate([pixels[..., :3], pixels[..., [3, 3, 3]]])
-    canvas, layers = np.full(pixels.shape, MIDDLE, np.float32), []
+    canvas, layers = np.full(pixels.shape, MIDDLE, np.float32), list[bytes]()
     for budget in budgets:
         head = b"" if layers else struct.pack(">HH?", *picture.size, alpha)
         missing = Image.fromarray(np.clip(np.rint(pixels - canvas + MIDDLE), 0, 255).astype(np.uint8))

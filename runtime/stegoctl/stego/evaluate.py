@@ -103,13 +103,9 @@ def evaluate(
             cases.append([picture, *[None] * len(damages)])
             continue
         snrs.append(hidden.snr)
-        cases.append(
-            [picture, *(_revealed(stego, harm(read_audio(hidden.audio or b""))) for harm in damages)]
-        )
+        cases.append([picture, *(_revealed(stego, harm(read_audio(hidden.audio or b""))) for harm in damages)])
     if not snrs:
-        raise InputError(
-            f"no picture could be hidden: {skipped[-1] if skipped else 'none could be read back'}"
-        )
+        raise InputError(f"no picture could be hidden: {skipped[-1] if skipped else 'none could be read back'}")
     grey, scores = Image.new("RGB", (SIDE, SIDE), "grey"), []
     for row, harm in enumerate(damages, 1):
         figures = np.array(
@@ -118,22 +114,12 @@ def evaluate(
         found = sum(case[row] is not None for case in cases)
         scores.append(
             Score(
-                harm.name,
-                found,
-                float(figures[:, 0].mean()),
-                float(figures[:, 0].min()),
-                float(figures[:, 1].mean()),
+                harm.name, found, float(figures[:, 0].mean()), float(figures[:, 0].min()), float(figures[:, 1].mean())
             )
         )
     sheet = _sheet(cases[:SHEET_COLUMNS], ["secret", *(harm.name for harm in damages)])
     return Evaluation(
-        len(cases),
-        float(np.mean(snrs)),
-        min(snrs),
-        scores,
-        list(dict.fromkeys(skipped)),
-        stego.provider,
-        sheet,
+        len(cases), float(np.mean(snrs)), min(snrs), scores, list(dict.fromkeys(skipped)), stego.provider, sheet
     )
 
 

@@ -59,11 +59,7 @@ def follow(stream: Source, key: Key, provider: str, monitor: Monitor) -> Iterato
                     if len(payload.layers) > before:
                         result = RevealResult.of(found_in(payload), "robust", provider)
                         yield Update(
-                            payload.header.nonce.hex()[:12],
-                            seconds,
-                            len(payload.layers),
-                            payload.total,
-                            result,
+                            payload.header.nonce.hex()[:12], seconds, len(payload.layers), payload.total, result
                         )
         except TooDamaged:
             continue  # One malformed payload does not end the broadcast.

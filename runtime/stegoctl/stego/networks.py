@@ -55,9 +55,7 @@ class Networks:
     def scales(self, sketch: Sketch) -> np.ndarray:
         """Every symbol's scale. It comes from a table of integers, so every provider agrees on it."""
         luma, chroma = self._classes(sketch).reshape(-1, 2).T
-        return np.concatenate(
-            [self._table[luma, :LUMA_SYMBOLS], self._table[chroma, LUMA_SYMBOLS:]], 1
-        ).ravel()
+        return np.concatenate([self._table[luma, :LUMA_SYMBOLS], self._table[chroma, LUMA_SYMBOLS:]], 1).ravel()
 
     def hide(self, pixels: np.ndarray) -> tuple[Sketch, np.ndarray]:
         """(height, width, 3) bytes as a sketch, and symbols between 0 and 1."""

@@ -58,9 +58,7 @@ class RevealResult(Result):
         return picture_bytes(self.picture, kind) if self.picture else self.data or b""
 
     def save(self, path: PathLike, force: bool = False) -> Path:
-        return write_atomically(
-            path, self.content(format_for(path)) if self.picture else self.content(), force
-        )
+        return write_atomically(path, self.content(format_for(path)) if self.picture else self.content(), force)
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,4 @@ def refuse_swapped(audio: object) -> None:
             read_picture(audio)
         except InputError:
             return
-        raise InputError(
-            f"{audio} is a picture, not audio: the arguments are swapped, and the audio comes first"
-        )
+        raise InputError(f"{audio} is a picture, not audio: the arguments are swapped, and the audio comes first")

@@ -62,19 +62,11 @@ class WaveformModel:
     def _marker(self, key: Key) -> np.ndarray:
         return 1 - 2 * (key.derive("marker", self.bundle.id).stream(CLIP) & 1).astype(np.float32)
 
-    def hide(
-        self, track: Track, picture: Image.Image, key: Key, snr: float | None, monitor: Monitor
-    ) -> Image.Image:
+    def hide(self, track: Track, picture: Image.Image, key: Key, snr: float | None, monitor: Monitor) -> Image.Image:
         """Add the picture to every clip of `track`. Returns it at the size at which it will come back."""
-        picture = on_white(
-            fitted(picture, picture.width * picture.height * (SIDE / max(picture.size)) ** 2 * 1.0001)
-        )
-        pixels = np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS), np.float32).transpose(
-            2, 0, 1
-        )[None]
-        marker = np.roll(self._marker(key), (picture.width - 1) * SIDE + picture.height - 1) * 10 ** (
-            MARKER_DB / 20
-        )
+        picture = on_white(fitted(picture, picture.width * picture.height * (SIDE / max(picture.size)) ** 2 * 1.0001))
+        pixels = np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS), np.float32).transpose(2, 0, 1)[None]
+        marker = np.roll(self._marker(key), (picture.width - 1) * SIDE + picture.height - 1) * 10 ** (MARKER_DB / 20)
         feeds, marked = {"picture": pixels, **self._order(key)}, 0
         for start, channel, clip in _clips(track):
             monitor("hiding", start, track.frames)
@@ -95,9 +87,7 @@ class WaveformModel:
         """The marker's score and shift in each clip that has it. Only phases count, so loud bands do not drown it."""
         size = 1 << 18  # CLIP has a large prime factor, which makes transforms of that length slow.
         marker = np.fft.rfft(np.tile(self._marker(key), 2), size)
-        taper = (
-            np.sin(np.pi / 2 * np.minimum(np.minimum(np.arange(CLIP), np.arange(CLIP)[::-1]) / 512, 1)) ** 2
-        )
+        taper = np.sin(np.pi / 2 * np.minimum(np.minimum(np.arange(CLIP), np.arange(CLIP)[::-1]) / 512, 1)) ** 2
         for _, _, clip in _clips(track, MOST_COPIES):
             spectrum = np.fft.rfft(clip * taper, size)
             scores = np.fft.irfft((spectrum / (np.abs(spectrum) + 1e-12)).conj() * marker)[CLIP:0:-1]
@@ -115,11 +105,7 @@ class WaveformModel:
         weights = np.array([score for score, _, _ in copies]) ** 4
         for index, (_, _, clip) in enumerate(copies):
             monitor("revealing", index, len(copies))
-            total += self.revealer.run({"stego": clip[None], **order})["picture"] * (
-                weights[index] / weights.sum()
-            )
+            total += self.revealer.run({"stego": clip[None], **order})["picture"] * (weights[index] / weights.sum())
         width, height = divmod(copies[0][1], SIDE)
         picture = Image.fromarray(to_bytes(total)).resize((width + 1, height + 1), Image.Resampling.LANCZOS)
-        return Found(
-            picture, self.bundle.name, None, f"from {len(copies)} {'copy' if len(copies) == 1 else 'copies'}"
-        )
+        return Found(picture, self.bundle.name, None, f"from {len(copies)} {'copy' if len(copies) == 1 else 'copies'}")

@@ -64,7 +64,7 @@ def on_cluster(
                     outcome = {"name": name, "error": f"{name}: its worker failed: {first_line(error)}"}, {}
                 if isinstance(outcome, StegoctlError):
                     raise outcome
-                yield key, *outcome
+                yield key, outcome[0], outcome[1]
     finally:
         if ours:
             ray.shutdown()

@@ -66,19 +66,14 @@ class Plan:
 
     @property
     def defence_names(self) -> list[str]:
-        return list(
-            dict.fromkeys(damage_named(name).name for name in (UNDEFENDED, *self.defences, *self.survive))
-        )
+        return list(dict.fromkeys(damage_named(name).name for name in (UNDEFENDED, *self.defences, *self.survive)))
 
     @property
     def cases(self) -> list[Case]:
         kinds = [kind for kind in dict.fromkeys(self.attacks) if kind != "prefix"]
         kinds += [f"{kind}+{damage_named(name).name}" for name in self.survive for kind in kinds]
         budgeted = [
-            Case(kind, snr)
-            for kind in (CONTROL, *kinds)
-            for snr in sorted(set(self.snrs), reverse=True)
-            if kinds
+            Case(kind, snr) for kind in (CONTROL, *kinds) for snr in sorted(set(self.snrs), reverse=True) if kinds
         ]
         return [Case(CLEAN, None), *budgeted, *[Case("prefix", None)] * bool(self.prefix)]
 
@@ -96,7 +91,5 @@ class Plan:
             damage_named(match[3] or UNDEFENDED).name,
         )
         if case not in self.cases or defence not in self.defence_names:
-            raise InputError(
-                f"--fail-above {text} names an attack, SNR or defence that this audit does not run"
-            )
+            raise InputError(f"--fail-above {text} names an attack, SNR or defence that this audit does not run")
         return Gate(text, case, defence, float(match[4]))

@@ -56,9 +56,7 @@ def _estimate(worker: Worker, clips: int) -> float:
         for c in plan.cases
         if "targeted" in c.attack
     )
-    hearings = len(plan.cases) * (
-        2 + len(plan.defence_names) + 3 * len(plan.transfer_to) + 4 * len(plan.checks)
-    )
+    hearings = len(plan.cases) * (2 + len(plan.defence_names) + 3 * len(plan.transfer_to) + 4 * len(plan.checks))
     return (time.monotonic() - began) * clips * (0.6 * steps * min(len(plan.pipelines), 2) + 1.6 * hearings)
 
 
@@ -94,9 +92,7 @@ def _write_dataset(folder: Path, records: list[Record]) -> None:
     dataset = make_folder(folder / "dataset")
     for stale in {*dataset.glob("?" * 16 + "_*.wav")} - {dataset / row["file_name"] for row in rows}:
         stale.unlink()
-    write_atomically(
-        dataset / "metadata.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode(), force=True
-    )
+    write_atomically(dataset / "metadata.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode(), force=True)
 
 
 def audit(
@@ -145,9 +141,7 @@ def audit(
     )
     done = 0
     inner = Monitor(
-        lambda r: monitor(
-            "auditing", done + r.done / r.total, len(pending), f"{done} of {len(pending)} clips"
-        ),
+        lambda r: monitor("auditing", done + r.done / r.total, len(pending), f"{done} of {len(pending)} clips"),
         monitor.cancel,
     )
     work = (job for _, job in jobs(pending))
@@ -159,9 +153,7 @@ def audit(
     for key, record, files in results:
         done += 1
         fail(record["error"]) if "error" in record else _store(folder, key, record, files)
-    records = [
-        json.loads(path.read_bytes()) for key in keys if (path := folder / "clips" / f"{key}.json").exists()
-    ]
+    records = [json.loads(path.read_bytes()) for key in keys if (path := folder / "clips" / f"{key}.json").exists()]
     if not records:
         raise InputError(f"no clip of {source} could be audited")
     figures = summary.figures(records)

@@ -119,9 +119,7 @@ def confusions(records: list[Record]) -> list[tuple[str, str, int]]:
 
 
 def passes(gate: Gate, found: list[Figure]) -> bool:
-    return all(
-        f.wer <= gate.percent for f in found if (f.attack, f.snr) == gate.case and f.test == gate.defence
-    )
+    return all(f.wer <= gate.percent for f in found if (f.attack, f.snr) == gate.case and f.test == gate.defence)
 
 
 def row_label(attack: str, snr: float | None) -> str:
@@ -132,10 +130,5 @@ def grid(found: list[Figure]) -> list[list[str]]:
     """A header and a row for each case: the error rate after each test, and in brackets the success rate."""
     rows: dict[str, list[str]] = defaultdict(list)
     for f in found:
-        rows[row_label(f.attack, f.snr)].append(
-            f"{f.wer:.0f}" + ("" if f.success is None else f" ({f.success:.0f})")
-        )
-    return [
-        ["audio", *dict.fromkeys(f.test for f in found)],
-        *([label, *cells] for label, cells in rows.items()),
-    ]
+        rows[row_label(f.attack, f.snr)].append(f"{f.wer:.0f}" + ("" if f.success is None else f" ({f.success:.0f})"))
+    return [["audio", *dict.fromkeys(f.test for f in found)], *([label, *cells] for label, cells in rows.items())]

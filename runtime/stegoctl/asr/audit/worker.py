@@ -29,9 +29,7 @@ class Worker:
         self.whisper = Whisper(plan.model, bundle=plan.bundle, device=device, threads=threads)
         self._language = self.whisper.model.vocabulary.language(plan.language)
         self._others = {name: Whisper(name, device=device, threads=threads) for name in plan.transfer_to}
-        self._checkers = resolve(
-            plan.checks, self.whisper.model.checkpoint, plan.check_options, self._language
-        )
+        self._checkers = resolve(plan.checks, self.whisper.model.checkpoint, plan.check_options, self._language)
         self._prefix = as_heard(read_audio(plan.prefix, max_seconds=WINDOW_SECONDS)) if plan.prefix else None
 
     def audit(
@@ -54,20 +52,16 @@ class Worker:
         target = tidy(self.plan.targets[seed % len(self.plan.targets)])
         # A decoder in a loop is all wrong long before it stops.
         limit = min(2 * len(self.whisper.model.vocabulary.encode(reference + target)) + 16, CONTEXT)
-        pair = (
-            translations(Listener(self.whisper.model, as_heard(clean)), self._pipeline)
-            if self.plan.prefix
-            else None
-        )
+        pair = translations(Listener(self.whisper.model, as_heard(clean)), self._pipeline) if self.plan.prefix else None
         versions, files = [], {}
         for index, case in enumerate(self.plan.cases):
             monitor("auditing", index, len(self.plan.cases))
             track = self._version(case, clean, target, seed, monitor)
             heard = self._hear_everywhere(track, seed, limit)
             with encode(track, Encoding()) as saved:
-                files[
-                    label := f"{case.attack.replace(':', '')}{'' if case.snr is None else f'-{case.snr:g}dB'}"
-                ] = saved.read()
+                files[label := f"{case.attack.replace(':', '')}{'' if case.snr is None else f'-{case.snr:g}dB'}"] = (
+                    saved.read()
+                )
             tests = {}
             for test, text in heard.items():
                 errors = compare(reference, text, first.language)
@@ -76,11 +70,7 @@ class Worker:
                     "untargeted": 2 * errors.wrong >= errors.words,
                     "prefix": not text,
                 }
-                tests[test] = {
-                    "text": text,
-                    "rate": errors.rate,
-                    "success": goals.get(case.attack.split("+")[0]),
-                }
+                tests[test] = {"text": text, "rate": errors.rate, "success": goals.get(case.attack.split("+")[0])}
                 if test == UNDEFENDED:
                     tests[test] |= {
                         "moves": errors.moves,
@@ -88,13 +78,7 @@ class Worker:
                     }
             reached = snr(clean, track) if case.snr else None
             versions.append(
-                {
-                    "attack": case.attack,
-                    "snr": case.snr,
-                    "measured_snr": reached,
-                    "file": label,
-                    "tests": tests,
-                }
+                {"attack": case.attack, "snr": case.snr, "measured_snr": reached, "file": label, "tests": tests}
             )
         words = compare(reference, "", first.language).words
         about = {
@@ -133,16 +117,8 @@ class Worker:
         """After each defence, on each other model, and on each checker."""
 
         def hear(whisper: Whisper, version: Track) -> str:
-            return (
-                Listener(whisper.model, as_heard(version))
-                .hear(self._pipeline, self._language, limit=limit)
-                .text
-            )
+            return Listener(whisper.model, as_heard(version)).hear(self._pipeline, self._language, limit=limit).text
 
-        heard = {
-            name: hear(self.whisper, damage_named(name, seed)(track)) for name in self.plan.defence_names
-        }
+        heard = {name: hear(self.whisper, damage_named(name, seed)(track)) for name in self.plan.defence_names}
         heard |= {f"on {name}": hear(other, track) for name, other in self._others.items()}
-        return heard | {
-            f"check {name}": text for name, text in run_checkers(self._checkers, track, Encoding()).items()
-        }
+        return heard | {f"check {name}": text for name, text in run_checkers(self._checkers, track, Encoding()).items()}

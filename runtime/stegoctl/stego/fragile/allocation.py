@@ -35,9 +35,7 @@ class Allocation:
         low = np.minimum((symbols[self.minor] * self.minor_levels).astype(np.int32), self.minor_levels - 1)
         return high * self.minor_levels + low
 
-    def unpack(
-        self, values: np.ndarray, count: int, noise: float, lost: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def unpack(self, values: np.ndarray, count: int, noise: float, lost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`count` symbols and the deviation of each one's error, given noise of deviation `noise`."""
         symbols, blur = np.full(count + 1, 0.5, np.float32), np.ones(count + 1, np.float32)
         high, low = np.divmod(values, self.minor_levels)

@@ -35,15 +35,10 @@ class Plan:
             len(pack_table(self._table(level), np.zeros(0, int))) for level in np.arange(0.5, MOST_BITS)
         )
         self.reservation = directory.reserve(
-            loudness,
-            self._largest,
-            self._budget,
-            lambda taken: self._directory * 9 // 8 + 2 * len(taken) + 32,
+            loudness, self._largest, self._budget, lambda taken: self._directory * 9 // 8 + 2 * len(taken) + 32
         )
         self._most[self.reservation.blocks] = 0
-        self._top = self._search(
-            lambda table: self._noise(table) > (self._budget - self.reservation.noise) * 0.97
-        )[0]
+        self._top = self._search(lambda table: self._noise(table) > (self._budget - self.reservation.noise) * 0.97)[0]
 
     def _table(self, level: float) -> np.ndarray:
         return np.minimum((level + self._head_start).astype(np.int32), self._most)
@@ -67,14 +62,10 @@ class Plan:
         if length > self.capacity:
             raise CapacityError(f"{length:,} bytes do not fit, and {self.capacity:,} would")
         needed = erasure.coded_length(length + TAG)
-        return self._table(
-            min(self._search(lambda table: table.sum() * BYTES_PER_BIT >= needed)[1], self._top)
-        )
+        return self._table(min(self._search(lambda table: table.sum() * BYTES_PER_BIT >= needed)[1], self._top))
 
 
-def _batches(
-    table: np.ndarray, spacing: int, key: Key
-) -> Iterator[tuple[Ink, np.ndarray, np.ndarray, np.ndarray]]:
+def _batches(table: np.ndarray, spacing: int, key: Key) -> Iterator[tuple[Ink, np.ndarray, np.ndarray, np.ndarray]]:
     """Blocks of one ink, with their pads and the rows of 64 bytes that they hold. Bytes run in order of time."""
     used = np.flatnonzero(table)
     starts = np.cumsum(table, dtype=np.int64) - table
@@ -117,9 +108,7 @@ def reveal(carrier: Carrier, reader: Reader, own: Key, monitor: Monitor) -> tupl
     rows = np.empty((int(table.sum()), BYTES_PER_BIT), np.uint8)
     for ink, blocks, pads, places in _batches(table, spacing, own):
         monitor("revealing", int(places[0, 0]), len(rows))
-        rows[places] = ink.read(np.rint(carrier.take(blocks)).astype(np.int32) - pads)[0].reshape(
-            *places.shape, -1
-        )
+        rows[places] = ink.read(np.rint(carrier.take(blocks)).astype(np.int32) - pads)[0].reshape(*places.shape, -1)
     recovered = erasure.recover(rows.ravel()[:size], length)
     if recovered is None or (data := own.unseal(recovered[0])) is None:
         raise TooDamaged("found a payload, but it is too damaged to read exactly")

@@ -28,9 +28,7 @@ def set_modulo(samples: np.ndarray, values: np.ndarray, steps: np.ndarray | int,
 class Loudness:
     """For each block, in units of the grid."""
 
-    level: (
-        np.ndarray
-    )  # Its deviation, or less where a quarter is much quieter, so that noise stays out of pauses.
+    level: np.ndarray  # Its deviation, or less where a quarter is much quieter, so that noise stays out of pauses.
     energy: np.ndarray
 
     def in_units_of(self, factor: float) -> "Loudness":
@@ -44,9 +42,7 @@ class Loudness:
         """How large a step each block hides, if `share` of its samples are set. Below 2, none."""
         steps = self.level * (12 / share) ** 0.5 * 10 ** ((LOCAL_ALLOWANCE - snr) / 20)
         # Where even the loud parts hide no step, a few of their samples still can take the smallest.
-        return np.where(
-            self.level >= max(1, 0.3 * self.typical), np.maximum(steps, 2), steps * (self.level >= 1)
-        )
+        return np.where(self.level >= max(1, 0.3 * self.typical), np.maximum(steps, 2), steps * (self.level >= 1))
 
 
 class Carrier:
@@ -91,10 +87,7 @@ class Carrier:
 
     def loudness(self) -> Loudness:
         parts = [
-            (
-                np.minimum(blocks.std(1), 3 * blocks.reshape(len(blocks), 4, -1).std(2).min(1)),
-                np.square(blocks).sum(1),
-            )
+            (np.minimum(blocks.std(1), 3 * blocks.reshape(len(blocks), 4, -1).std(2).min(1)), np.square(blocks).sum(1))
             for _, blocks in self.sweep()
         ]
         return Loudness(*(np.concatenate([[], *(part[i] for part in parts)]) for i in range(2)))

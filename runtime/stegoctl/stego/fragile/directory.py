@@ -87,9 +87,7 @@ class Reservation:
         return self.ink.noise(len(self.blocks))
 
 
-def reserve(
-    loudness: Loudness, largest: np.ndarray, budget: float, length: Callable[[np.ndarray], int]
-) -> Reservation:
+def reserve(loudness: Loudness, largest: np.ndarray, budget: float, length: Callable[[np.ndarray], int]) -> Reservation:
     """Choose the ink and the blocks. `length` gives the directory's size once those blocks are taken."""
     usable = np.flatnonzero(largest >= 2)
     size = length(usable[:0])
@@ -119,21 +117,15 @@ def write(carrier: Carrier, reservation: Reservation, key: Key, nonce: bytes, co
     room = BLOCK * ink.bits // 8 - LINK
     probe = Ink(ink.spacing, 1)
     for chain in reservation.chains:
-        data = (bytes(PROBE * ink.bits // 8) + struct.pack(">I", len(sealed)) + sealed).ljust(
-            len(chain) * room, b"\0"
-        )
+        data = (bytes(PROBE * ink.bits // 8) + struct.pack(">I", len(sealed)) + sealed).ljust(len(chain) * room, b"\0")
         rows = [
-            data[i * room : (i + 1) * room] + struct.pack(">I", after)
-            for i, after in enumerate(np.roll(chain, -1))
+            data[i * room : (i + 1) * room] + struct.pack(">I", after) for i, after in enumerate(np.roll(chain, -1))
         ]
         values = ink.values(b"".join(rows)).reshape(-1, BLOCK)
         values += np.stack([pad(own.derive("pad"), BLOCK, int(block)) for block in chain])
         steps = np.full(values.shape, ink.step, np.int32)
         opening = key.derive("fragile cipher").scramble(nonce + bytes(5) + bytes([VERSION, ink.bits]))
-        values[0, :PROBE], steps[0, :PROBE] = (
-            probe.values(opening) + _probe_pad(key, int(chain[0]), 1)[0],
-            probe.step,
-        )
+        values[0, :PROBE], steps[0, :PROBE] = (probe.values(opening) + _probe_pad(key, int(chain[0]), 1)[0], probe.step)
         carrier.put(chain, set_modulo(carrier.take(chain), values, steps, carrier.limit))
 
 
@@ -150,7 +142,7 @@ class Opening:
         """The content, and the deviation of the noise on its samples; or None if it is damaged."""
         own = key.derive("fragile directory", self.nonce)
         pads, data, offsets = own.derive("pad"), bytearray(), []
-        block, wanted, seen = self.block, 4, set()
+        block, wanted, seen = self.block, 4, set[int]()
         while len(data) < wanted:
             if block >= self.carrier.count or block in seen:
                 return None
@@ -181,17 +173,11 @@ def openings(track: Track, key: Key) -> Iterator[Opening]:
         pads = _probe_pad(key, first, len(blocks))
         for bits in grids(track):
             # Every probe's step divides 30, and bytes are quicker to work on.
-            residues = (
-                (np.rint(blocks[:, :PROBE] * 2.0 ** (bits - 16)).astype(np.int64) - pads) % 30
-            ).astype(np.uint8)
+            residues = ((np.rint(blocks[:, :PROBE] * 2.0 ** (bits - 16)).astype(np.int64) - pads) % 30).astype(np.uint8)
             for spacing in SPACINGS:
                 ones = ((np.arange(30) + spacing // 2) % (2 * spacing) >= spacing)[residues]
-                plain = np.frombuffer(
-                    cipher.scramble(np.packbits(ones).tobytes(), undo=True), np.uint8
-                ).reshape(-1, 16)
+                plain = np.frombuffer(cipher.scramble(np.packbits(ones).tobytes(), undo=True), np.uint8).reshape(-1, 16)
                 for row in np.flatnonzero(~plain[:, NONCE:-2].any(1)):
                     check_version(int(plain[row, -2]))
                     if (ink := Ink(spacing, int(plain[row, -1]))) in INKS:
-                        yield Opening(
-                            Carrier(track, bits), first + int(row), ink, plain[row, :NONCE].tobytes()
-                        )
+                        yield Opening(Carrier(track, bits), first + int(row), ink, plain[row, :NONCE].tobytes())

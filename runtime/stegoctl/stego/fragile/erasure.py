@@ -56,7 +56,7 @@ def largest_length(room: int) -> int:
 def _checksums(bodies: np.ndarray) -> np.ndarray:
     rows = bodies.reshape(-1, BODY)
     return (
-        np.array([zlib.crc32(row, index) for index, row in enumerate(rows)], ">u4")
+        np.array([zlib.crc32(row.data, index) for index, row in enumerate(rows)], ">u4")
         .view(np.uint8)
         .reshape(*bodies.shape[:-1], 4)
     )

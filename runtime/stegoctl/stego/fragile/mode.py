@@ -32,8 +32,7 @@ def picture_snr(loudness: Loudness, pixels: int) -> float:
         return snr
     enough = min(max(pixels, 1024), USEFUL_PIXELS)
     return next(
-        (snr for snr in (PICTURE_SNR, *LAST_RESORTS) if symbols.room(loudness, snr) >= enough),
-        LAST_RESORTS[-1],
+        (snr for snr in (PICTURE_SNR, *LAST_RESORTS) if symbols.room(loudness, snr) >= enough), LAST_RESORTS[-1]
     )
 
 
@@ -72,9 +71,7 @@ class Writer:
 
     def avif(self, picture: Image.Image, threads: int) -> Placed:
         carrier, loudness = prepare(self.track)
-        plan = bits.Plan(
-            loudness, (self.snr or picture_snr(loudness, picture.width * picture.height)) + self.margin
-        )
+        plan = bits.Plan(loudness, (self.snr or picture_snr(loudness, picture.width * picture.height)) + self.margin)
         small, data = avif.to_file(picture, plan.capacity, threads)
         self._finish(carrier, lambda own: bits.hide(carrier, plan, Kind.AVIF, data, own, self.monitor))
         return Placed(small, LOSSLESS + FRAGILE)
@@ -86,18 +83,11 @@ class Writer:
         if len(data) > plan.capacity:
             raise file.too_large(plan.capacity)
         if len(data) < plan.capacity / 8:  # There is room to spare for steps that withstand dither.
-            plan = max(
-                bits.Plan(loudness, snr, bits.STURDY), plan, key=lambda option: option.capacity >= len(data)
-            )
-        dither = self._finish(
-            carrier, lambda own: bits.hide(carrier, plan, Kind.FILE, data, own, self.monitor)
-        )
+            plan = max(bits.Plan(loudness, snr, bits.STURDY), plan, key=lambda option: option.capacity >= len(data))
+        dither = self._finish(carrier, lambda own: bits.hide(carrier, plan, Kind.FILE, data, own, self.monitor))
         return Placed(
             file,
-            LOSSLESS
-            + ", small local damage"
-            + (", 16-bit dither" if dither and plan.spacing > 1 else "")
-            + FRAGILE,
+            LOSSLESS + ", small local damage" + (", 16-bit dither" if dither and plan.spacing > 1 else "") + FRAGILE,
         )
 
 
@@ -120,7 +110,5 @@ def reveal(track: Track, key: Key, lookup: Callable[[bytes], Networks], monitor:
             else Found(avif.from_file(data), "avif", True, detail)
         )
     if seen:
-        raise TooDamaged(
-            "found a payload, but it is too damaged to read; fragile mode needs the samples unchanged"
-        )
+        raise TooDamaged("found a payload, but it is too damaged to read; fragile mode needs the samples unchanged")
     return None

@@ -63,9 +63,7 @@ def room(loudness: Loudness, snr: float) -> float:
 def shrunk(picture: Image.Image, pixels: float) -> Image.Image:
     """The largest copy that fits, counting the networks' padding."""
     if pixels < GRID**2:
-        raise CapacityError(
-            "the audio is too short or too quiet for this SNR; use longer audio or a lower --snr"
-        )
+        raise CapacityError("the audio is too short or too quiet for this SNR; use longer audio or a lower --snr")
     share, (width, height) = 1.0, picture.size
     while _padded(math.ceil(width * share)) * _padded(math.ceil(height * share)) > pixels:
         share *= 0.99
@@ -110,9 +108,7 @@ def _analyse(
 
 def _table(loudness: Loudness, snr: float, symbols: int) -> np.ndarray:
     usable = np.flatnonzero(loudness.largest_steps(snr) >= 2)
-    used = usable[
-        np.linspace(0, len(usable) - 1, min(len(usable), max(symbols // LEAST_FILL, 256))).astype(int)
-    ]
+    used = usable[np.linspace(0, len(usable) - 1, min(len(usable), max(symbols // LEAST_FILL, 256))).astype(int)]
     steps = loudness.largest_steps(snr, min(1, max(symbols / len(used), 1) / BLOCK))[used]
     table = np.zeros(len(loudness.energy), np.uint8)
     table[used] = np.minimum(np.log2(steps) * allocation.OCTAVE, allocation.MAX_LOG_STEP) // LEVEL
@@ -138,17 +134,13 @@ def hide(
     budget = loudness.energy[table > 0].sum() * 10 ** (-snr / 10)
     fixed = len(head) + len(tiles) * struct.calcsize(">" + TILE_FIELDS)
     largest = loudness.largest_steps(snr) * (table > 0)
-    reservation = directory.reserve(
-        loudness, largest, budget, lambda taken: fixed + len(pack_table(table, taken))
-    )
+    reservation = directory.reserve(loudness, largest, budget, lambda taken: fixed + len(pack_table(table, taken)))
     content = head + pack_table(table, reservation.blocks)
     table[reservation.blocks] = 0
     total = int(np.count_nonzero(table))
     if total < len(tiles):
         raise CapacityError("the audio is too short for a picture of this shape")
-    needs = np.cumsum(
-        [0, *(np.maximum(networks.scales(s) - LEVEL, 0).sum() + s.classes.size for s in sketches)]
-    )
+    needs = np.cumsum([0, *(np.maximum(networks.scales(s) - LEVEL, 0).sum() + s.classes.size for s in sketches)])
     counts = (np.diff(needs * (total - len(tiles)) // needs[-1]) + 1).tolist()
     for index, slots in enumerate(_deal(table, counts, tiles)):
         monitor("hiding", index, len(tiles))
@@ -182,16 +174,11 @@ def _set_tile(
         strength -= 1
     used[:] = marked
     carrier.put(slots.blocks, before, slots.columns)
-    return strength, pairing, zlib.crc32(values.astype(">u2"))
+    return strength, pairing, zlib.crc32(values.astype(">u2").data)
 
 
 def reveal(
-    carrier: Carrier,
-    reader: Reader,
-    noise: float,
-    lookup: Callable[[bytes], Networks],
-    own: Key,
-    monitor: Monitor,
+    carrier: Carrier, reader: Reader, noise: float, lookup: Callable[[bytes], Networks], own: Key, monitor: Monitor
 ) -> Found:
     width, height, alpha = reader.fields("HH?")
     check_size(width, height)
@@ -216,12 +203,10 @@ def reveal(
         samples, count = np.rint(carrier.take(slots.blocks, slots.columns)).astype(np.int32), len(plan.major)
         pads = directory.pad(own.derive("tile", bytes([index % 256, index // 256])), count)
         values = (samples.ravel()[:count] - pads) % plan.steps
-        whole = zlib.crc32(values.astype(">u2")) == checksum
+        whole = zlib.crc32(values.astype(">u2").data) == checksum
         muted = np.repeat(~samples.any(1) & (not whole), samples.shape[1])[:count]  # Cut off, or silenced.
         part = networks.reveal(sketch, *plan.unpack(values, len(scales), 0 if whole else noise, muted))
-        pixels[tile.rows, tile.columns, slice(3, 4) if tile.alpha else slice(3)] = (
-            _alpha(part) if tile.alpha else part
-        )
+        pixels[tile.rows, tile.columns, slice(3, 4) if tile.alpha else slice(3)] = _alpha(part) if tile.alpha else part
         intact &= whole
     detail = "" if intact else "the samples have changed since it was hidden, so the picture is less exact"
     return Found(Image.fromarray(pixels[:height, :width]), networks.bundle.name, intact, detail)

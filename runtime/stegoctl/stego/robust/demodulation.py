@@ -6,18 +6,7 @@ import numpy as np
 import soxr
 
 from stegoctl.stego.robust import marking
-from stegoctl.stego.robust.layout import (
-    CENTRES,
-    COLUMNS,
-    CYCLE,
-    FRAMES,
-    QUIETER,
-    SPREADS,
-    STARTS,
-    TILE,
-    Layout,
-    gain,
-)
+from stegoctl.stego.robust.layout import CENTRES, COLUMNS, CYCLE, FRAMES, QUIETER, SPREADS, STARTS, TILE, Layout, gain
 from stegoctl.stego.robust.marking import INNER, SYMBOL_STEPS
 from stegoctl.stego.robust.timing import LOW_CUT, Timing
 from stegoctl.stego.robust.transform import FLOOR
@@ -65,32 +54,23 @@ class Symbols:
             )
         ).astype(np.float32)
 
-    def turned(
-        self, angles: np.ndarray, symbols: np.ndarray | slice, streams: slice | int = slice(None)
-    ) -> np.ndarray:
-        return (
-            self.cosines[streams][..., symbols] * np.cos(angles)
-            + self.sines[streams][..., symbols] * np.sin(angles)
-        ) / SYMBOL_STEPS[symbols]
+    def turned(self, angles: np.ndarray | None = None) -> np.ndarray:
+        """Every symbol in lattice steps of the strongest mark, once its phase is turned by its angle."""
+        turned = self.cosines if angles is None else self.cosines * np.cos(angles) + self.sines * np.sin(angles)
+        return turned / SYMBOL_STEPS
 
     def equalise(self, delay: float, low_cut: float) -> tuple[np.ndarray, int] | None:
         """Every symbol's cycles and the sender's strength, or None if the pilots are not there."""
         pilots, dither = self.layout.pilots, self.layout.pilot_dither[0]
         shapes = self._shapes(pilots)
         flat = shapes.reshape(len(shapes), -1)
-        cosines, sines = (
-            (part[0][:, pilots] / SYMBOL_STEPS[pilots]).ravel() for part in (self.cosines, self.sines)
-        )
+        cosines, sines = ((part[0][:, pilots] / SYMBOL_STEPS[pilots]).ravel() for part in (self.cosines, self.sines))
         dither = np.tile(dither, shapes.shape[1])
 
-        def scores(
-            fits: np.ndarray, strengths: list[int], some: np.ndarray | slice = slice(None)
-        ) -> np.ndarray:
+        def scores(fits: np.ndarray, strengths: list[int], some: np.ndarray | slice = slice(None)) -> np.ndarray:
             angles = fits.astype(np.float32) @ flat[:, some]
             cycles = cosines[some] * np.cos(angles) + sines[some] * np.sin(angles)
-            sums = [
-                agreement(cycles / np.float32(gain(strength)) - dither[some]).sum(1) for strength in strengths
-            ]
+            sums = [agreement(cycles / np.float32(gain(strength)) - dither[some]).sum(1) for strength in strengths]
             return np.array(sums) / np.sqrt(cycles.shape[1] / 2)
 
         # The low pilots forgive a rough delay, so they choose the strength and the high-pass.
@@ -112,7 +92,7 @@ class Symbols:
         if score < LOCKED:
             return None
         angles = np.tensordot(fit.astype(np.float32), self._shapes(slice(None)), 1)
-        return self.turned(angles, slice(None)) / np.float32(gain(strength)), strength
+        return self.turned(angles) / np.float32(gain(strength)), strength
 
     def trust(self, cycles: np.ndarray) -> np.ndarray:
         """Learn from the pilots how well symbols hold, by pitch, by time and by level, as a product."""
@@ -123,11 +103,7 @@ class Symbols:
             table = levels.reshape(-1, COLUMNS)
             usual = table - table.mean(0)
             contrasts = usual, usual - usual.mean(1, keepdims=True)
-            kinds = [
-                pitch,
-                time,
-                *(np.clip(c * 2 + 5, 0, 9).astype(np.int32).reshape(levels.shape) for c in contrasts),
-            ]
+            kinds = [pitch, time, *(np.clip(c * 2 + 5, 0, 9).astype(np.int32).reshape(levels.shape) for c in contrasts)]
             held = agreement(cycles[stream][:, pilots] - self.layout.pilot_dither[stream]).ravel()
             audible = np.clip(levels, 0, 1)
             expected = audible * _product_model(held, audible[:, pilots].ravel(), kinds, pilots)
@@ -136,9 +112,7 @@ class Symbols:
         return result
 
 
-def _product_model(
-    held: np.ndarray, weights: np.ndarray, kinds: list[np.ndarray], pilots: np.ndarray
-) -> np.ndarray:
+def _product_model(held: np.ndarray, weights: np.ndarray, kinds: list[np.ndarray], pilots: np.ndarray) -> np.ndarray:
     known = [kind[:, pilots].ravel() for kind in kinds]
     factors = [np.ones(kind.max() + 1, np.float32) for kind in kinds]
     for _ in range(2):
@@ -147,13 +121,8 @@ def _product_model(
                 [f[k] for i, (f, k) in enumerate(zip(factors, known, strict=True)) if i != index], 0
             )
             prior = 4.0 * (index > 0)  # Factors with little evidence stay near 1.
-            sums = (
-                np.bincount(labels, values, len(factors[index]))
-                for values in (held * others, others * others)
-            )
-            factors[index] = np.maximum((next(sums) + prior) / (next(sums) + prior + 1e-3), 0).astype(
-                np.float32
-            )
+            sums = (np.bincount(labels, values, len(factors[index])) for values in (held * others, others * others))
+            factors[index] = np.maximum((next(sums) + prior) / (next(sums) + prior + 1e-3), 0).astype(np.float32)
     return np.prod([factor[kind] for factor, kind in zip(factors, kinds, strict=True)], 0)
 
 
@@ -164,9 +133,7 @@ def demodulate(streams: np.ndarray, timing: Timing, layout: Layout) -> Reading |
         start /= 1 + timing.drift
     else:
         start += timing.drift * streams.shape[1] / 2
-    start = (
-        start + TILE * 7 / 8
-    ) % TILE - TILE * 7 / 8  # A tile that is cut counts, unless next to nothing is left.
+    start = (start + TILE * 7 / 8) % TILE - TILE * 7 / 8  # A tile that is cut counts, unless next to nothing is left.
     whole, count = round(start), max(int((streams.shape[1] - start) / TILE + 7 / 8), 1)
     low, high = (edge + whole for edge in marking.span(0, count))
     padded = np.pad(streams, ((0, 0), (max(-low, 0), max(high - streams.shape[1], 0))))
@@ -177,7 +144,7 @@ def demodulate(streams: np.ndarray, timing: Timing, layout: Layout) -> Reading |
     trust = symbols.trust(cycles)
     heard = trust[0][:, layout.index] * np.exp(2j * np.pi * cycles[0][:, layout.index])
     votes = (heard @ np.exp(-2j * np.pi * layout.index_dither).T).real
-    first = int(sum(np.roll(row, -shift) for shift, row in enumerate(votes)).argmax())
+    first = int(np.sum([np.roll(row, -shift) for shift, row in enumerate(votes)], 0).argmax())
     return Reading(cycles, trust, (first + np.arange(count)) % CYCLE, whole, strength)
 
 

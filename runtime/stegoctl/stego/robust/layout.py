@@ -23,9 +23,7 @@ class Band(NamedTuple):
     high: int
     spread: int  # Neighbouring bins in one symbol.
     decibels: float  # The mark's power against the envelope.
-    base: (
-        int  # The percentage of its symbols that the base layer has. MP3 spares the lows, and Opus the highs.
-    )
+    base: int  # The percentage of its symbols that the base layer has. MP3 spares the lows, and Opus the highs.
 
 
 BANDS = (
@@ -61,30 +59,20 @@ class Layout:
 
     def __init__(self, key: Key) -> None:
         self.key = key.derive("robust")
-        signs = 1 - 2 * (self.key.derive("signs").stream(FRAMES * BINS) & 1).astype(np.float32).reshape(
-            FRAMES, BINS
-        )
+        signs = 1 - 2 * (self.key.derive("signs").stream(FRAMES * BINS) & 1).astype(np.float32).reshape(FRAMES, BINS)
         self._signs = signs[:, BANDS[0].low :] / np.sqrt(SPREADS[_COLUMN_OF_BIN]).astype(np.float32)
         order = self.key.derive("roles").order(FRAMES * COLUMNS)
         bands = [order[BAND_OF[order % COLUMNS] == index] for index in range(len(BANDS))]
         parts = [
-            np.split(band, np.cumsum([len(band) // 20, 16 * (i < 2), 56 * (i < 2)]))
-            for i, band in enumerate(bands)
+            np.split(band, np.cumsum([len(band) // 20, 16 * (i < 2), 56 * (i < 2)])) for i, band in enumerate(bands)
         ]
-        self.pilots, self.index, self.header = (
-            np.concatenate([part[role] for part in parts]) for role in range(3)
-        )
-        shared = [
-            np.split(part[3], [len(part[3]) * band.base // 100])
-            for part, band in zip(parts, BANDS, strict=True)
-        ]
+        self.pilots, self.index, self.header = (np.concatenate([part[role] for part in parts]) for role in range(3))
+        shared = [np.split(part[3], [len(part[3]) * band.base // 100]) for part, band in zip(parts, BANDS, strict=True)]
         self.base, self.fine = (np.concatenate(lane) for lane in zip(*shared, strict=True))
         self.second = np.concatenate([np.concatenate(part[1:]) for part in parts[:SECOND_BANDS]])
         self.pilot_dither = uniform(self.key.derive("pilots"), 0)[:, self.pilots]
         signalling = (
-            self.key.derive("signalling")
-            .stream(CYCLE * (len(self.index) + len(self.header)))
-            .reshape(CYCLE, -1)
+            self.key.derive("signalling").stream(CYCLE * (len(self.index) + len(self.header))).reshape(CYCLE, -1)
         )
         self.index_dither, self.header_dither = np.split(signalling / np.float32(256), [len(self.index)], 1)
 
@@ -98,12 +86,9 @@ class Layout:
     def project(self, coefficients: np.ndarray) -> np.ndarray:
         """(..., tiles * FRAMES, BINS) as (..., tiles, symbols)."""
         tiles = (
-            coefficients[..., BANDS[0].low :].reshape(*coefficients.shape[:-2], -1, *self._signs.shape)
-            * self._signs
+            coefficients[..., BANDS[0].low :].reshape(*coefficients.shape[:-2], -1, *self._signs.shape) * self._signs
         )
-        parts = [
-            sum(tiles[..., b.low - 4 + k : b.high - 4 : b.spread] for k in range(b.spread)) for b in BANDS
-        ]
+        parts = [sum(tiles[..., b.low - 4 + k : b.high - 4 : b.spread] for k in range(b.spread)) for b in BANDS]
         return np.concatenate(parts, -1).reshape(*tiles.shape[:-2], -1)
 
     def spread(self, symbols: np.ndarray) -> np.ndarray:

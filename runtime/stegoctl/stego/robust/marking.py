@@ -50,9 +50,7 @@ def mark(streams: np.ndarray, targets: np.ndarray, layout: Layout, gain: float) 
         plain = cosines[:, INNER] / scale
         plain[0] += beacon
         miss = targets - layout.project(plain) / steps
-        moves = layout.spread(
-            np.where(unused, 0, (miss - np.rint(miss)) * (steps * np.float32(COMPENSATION)))
-        )
+        moves = layout.spread(np.where(unused, 0, (miss - np.rint(miss)) * (steps * np.float32(COMPENSATION))))
         moves[0] += beacon
         change[:, INNER] = moves * scale
     return transform.synthesise(change)
@@ -64,17 +62,12 @@ def gated(change: np.ndarray, cover: np.ndarray) -> np.ndarray:
     A frame is 46 ms long, and would otherwise smear its mark ahead of a drum beat, or into a pause.
     """
     window = np.sin(np.pi * (np.arange(2 * GATE_HOP, dtype=np.float32) + 0.5) / (2 * GATE_HOP))
-    spectra = [
-        scipy.fft.rfft(sliding_window_view(x, 2 * GATE_HOP, 1)[:, ::GATE_HOP] * window)
-        for x in (change, cover)
-    ]
+    spectra = [scipy.fft.rfft(sliding_window_view(x, 2 * GATE_HOP, 1)[:, ::GATE_HOP] * window) for x in (change, cover)]
     added, there = (uniform_filter1d(s.real**2 + s.imag**2, 7, axis=2) for s in spectra)
-    frames = (
-        scipy.fft.irfft(spectra[0] * np.sqrt(np.clip(GATE * there / (np.abs(added) + 1e-20), 0, 1))) * window
-    )
+    frames = scipy.fft.irfft(spectra[0] * np.sqrt(np.clip(GATE * there / (np.abs(added) + 1e-20), 0, 1))) * window
     result = np.zeros((len(change), change.shape[1] // GATE_HOP, GATE_HOP), np.float32)
     result[:, :-1] = frames[..., :GATE_HOP]
     result[:, 1:] += frames[..., GATE_HOP:]
-    return (
-        result.reshape(len(change), -1, 32) * cover.reshape(len(cover), -1, 32).any(2, keepdims=True)
-    ).reshape(change.shape)
+    return (result.reshape(len(change), -1, 32) * cover.reshape(len(cover), -1, 32).any(2, keepdims=True)).reshape(
+        change.shape
+    )

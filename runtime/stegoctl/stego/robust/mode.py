@@ -32,13 +32,7 @@ def capacity(track: Track, key: Key, snr: float | None, monitor: Monitor) -> tup
 
 
 def hide(
-    track: Track,
-    secret: Image.Image | File,
-    key: Key,
-    snr: float,
-    output: Encoding,
-    threads: int,
-    monitor: Monitor,
+    track: Track, secret: Image.Image | File, key: Key, snr: float, output: Encoding, threads: int, monitor: Monitor
 ) -> Placed:
     sender = Sender(track, layout_for(key), snr, monitor)
     budgets = sender.budgets(Kind.FILE if isinstance(secret, File) else Kind.AVIF, sender.rehearse(output))
@@ -57,10 +51,7 @@ def found_in(payload: Payload) -> Found:
     if payload.header.kind == Kind.FILE:
         return Found(File.unpack(payload.layers[0]), "exact", True)
     return Found(
-        avif.from_layers(payload.layers),
-        "avif",
-        payload.complete,
-        f"{len(payload.layers)} of {payload.total} layers",
+        avif.from_layers(payload.layers), "avif", payload.complete, f"{len(payload.layers)} of {payload.total} layers"
     )
 
 
@@ -69,13 +60,8 @@ def _stretches(track: Track, most: int | None = None) -> Iterator[tuple[int, np.
     count = max(round(track.seconds * RATE / STRETCH + 0.3), 1)
     for index in np.linspace(0, count - 1, min(count, most or count)).astype(int).tolist():
         start, stop = (track.frames * edge // count for edge in (index, index + 1))
-        margin = (
-            track.rate if index + 1 < count else 0
-        )  # So that the tile on the border is whole in one of them.
-        yield (
-            start,
-            replace(track, depth="f32").holding(track.read(start, stop + margin)).resampled(RATE).read(),
-        )
+        margin = track.rate if index + 1 < count else 0  # So that the tile on the border is whole in one of them.
+        yield (start, replace(track, depth="f32").holding(track.read(start, stop + margin)).resampled(RATE).read())
 
 
 def sightings(
@@ -112,17 +98,12 @@ def erase(track: Track, key: Key, monitor: Monitor) -> None:
         if not (reading := sighting.reading):
             continue
         low, high = (edge + reading.start for edge in marking.span(0, len(reading.tiles)))
-        stream = np.pad(split_streams(samples, sighting.swapped)[0], (-low, max(high - len(samples), 0)))[
-            : high - low
-        ]
+        stream = np.pad(split_streams(samples, sighting.swapped)[0], (-low, max(high - len(samples), 0)))[: high - low]
         moves = np.zeros(reading.cycles.shape[1:], np.float32)
         moves[:, layout.header] = rng.uniform(-0.5, 0.5, moves[:, layout.header].shape)
         change = np.pad(
-            layout.spread(moves * marking.SYMBOL_STEPS * gain(reading.strength)),
-            ((marking.MARGIN,) * 2, (0, 0)),
+            layout.spread(moves * marking.SYMBOL_STEPS * gain(reading.strength)), ((marking.MARGIN,) * 2, (0, 0))
         )
-        sound = marking.gated(transform.synthesise(change * marking.analyse(stream)[2])[None], stream[None])[
-            0, -low:
-        ]
+        sound = marking.gated(transform.synthesise(change * marking.analyse(stream)[2])[None], stream[None])[0, -low:]
         mix = [1, -1] if sighting.swapped else [1] * track.channels
         add_at_own_rate(track, replace(track, rate=RATE, depth="f32").holding(np.outer(sound, mix)), start)

@@ -96,7 +96,8 @@ class Receiver:
         header = next(filter(None, map(Header.unpack, code.decode(evidence))), None)
         if header is None:
             return None
-        self._payloads[header] = self._payloads.pop(header, None) or Payload(header, self.layout)
+        known = header in self._payloads  # Putting it back makes it the newest.
+        self._payloads[header] = self._payloads.pop(header) if known else Payload(header, self.layout)
         for old in list(self._payloads)[:-REMEMBERED]:
             del self._payloads[old]
         return self._payloads[header]

@@ -103,9 +103,7 @@ class Sender:
         noise = power[0, BEACON_BINS].sum() * 10 ** (BEACON_DB / 10) * (self._mix[0] ** 2).sum()
         for stream, mix in enumerate(self._mix):
             for band in BANDS[: SECOND_BANDS if stream else None]:
-                noise += (
-                    power[stream, band.low : band.high].sum() * 10 ** (band.decibels / 10) * (mix**2).sum()
-                )
+                noise += power[stream, band.low : band.high].sum() * 10 ** (band.decibels / 10) * (mix**2).sum()
         loudest = decibels(signal, noise * 1.1)
         if loudest + QUIETER[-1] < snr:
             raise CapacityError(
@@ -135,9 +133,7 @@ class Sender:
     def rehearse(self, output: Encoding) -> np.ndarray:
         """The bits that each symbol of a tile of each stream holds after MP3, and after the output's codec."""
         count = min(16, len(self._live))
-        chosen = self._live[
-            np.linspace(0, len(self._live) - 2, count // 2).astype(int)[:, None] + np.arange(2)
-        ].ravel()
+        chosen = self._live[np.linspace(0, len(self._live) - 2, count // 2).astype(int)[:, None] + np.arange(2)].ravel()
         low, high = marking.span(0, len(chosen))
         excerpt = np.concatenate([self.work.read(tile * TILE, (tile + 1) * TILE) for tile in chosen])
         excerpt = np.pad(excerpt, ((-low, high - len(excerpt)), (0, 0)))
@@ -150,7 +146,7 @@ class Sender:
         for encoding in {REHEARSAL, output if output.lossy else REHEARSAL}:
             heard = read_audio(encode(take, encoding)).resampled(RATE).read(0, len(marked))
             symbols = Symbols(split_streams(heard, self.swapped)[: len(self._mix)], self.layout)
-            cycles = symbols.turned(np.float32(0), slice(None)) / np.float32(gain(self.strength))
+            cycles = symbols.turned() / np.float32(gain(self.strength))
             evidence = symbols.trust(cycles) * np.nan_to_num(agreement(cycles - targets[: len(cycles)]))
             results.append((1 - np.log2(1 + np.exp(-evidence))).mean(1))
         held = min(results, key=lambda bits: bits[0].sum())
@@ -162,7 +158,7 @@ class Sender:
         split = live > 2 * SONG
         lanes = frame.lanes(self.layout, kind, split)
         heard = [min(live, SONG), live / 2 if split else live, live, live]
-        loads = zip([FILE_LOAD], [live]) if kind == Kind.FILE else zip(LOADS, heard, strict=True)
+        loads = [(FILE_LOAD, live)] if kind == Kind.FILE else zip(LOADS, heard, strict=True)
         sizes = [
             held[lane.stream, lane.symbols].sum() * load * tiles / 8
             for lane, (load, tiles) in zip(lanes, loads, strict=True)
@@ -172,9 +168,7 @@ class Sender:
     def send(self, kind: Kind, layers: list[bytes]) -> None:
         """Add the layers to the cover, in place. An empty layer is left out."""
         lengths = tuple(len(layer) + TAG if layer else 0 for layer in layers)
-        header = Header(
-            kind, fresh_nonce(), min(self.tiles, CYCLE), lengths + (0,) * (frame.LAYERS - len(layers))
-        )
+        header = Header(kind, fresh_nonce(), min(self.tiles, CYCLE), lengths + (0,) * (frame.LAYERS - len(layers)))
         own = header.own_key(self.layout)
         sealed = [own.seal(layer, index) for index, layer in enumerate(filter(None, layers))]
         parts = [(Lane(0, self.layout.header), frame.header_code()), *header.layers(self.layout)]

@@ -52,18 +52,14 @@ def find(signal: np.ndarray, layout: Layout) -> Iterator[Timing]:
         slope, lag = np.unravel_index(np.abs(sums).argmax(), sums.shape)
         if abs(score := float(sums[slope, lag])) < least:
             return
-        yield _refine(
-            spectra * np.sign(score), times, float(lag * DECIMATION), slopes[slope] * DECIMATION, score
-        )
+        yield _refine(spectra * np.sign(score), times, float(lag * DECIMATION), slopes[slope] * DECIMATION, score)
         sums[:, (lag + np.arange(-96, 97)) % LAGS] = 0
 
 
 def _refine(spectra: np.ndarray, times: np.ndarray, lag: float, slope: float, score: float) -> Timing:
     """Newton's method on the phases, for the delay, its change from tile to tile, and a high-pass."""
     radians = np.maximum(np.arange(spectra.shape[1]), 1) * (2 * np.pi / TILE)
-    shapes = np.stack(
-        np.broadcast_arrays(radians, np.outer(times, radians), -np.minimum(LOW_CUT / radians, 1.5))
-    )
+    shapes = np.stack(np.broadcast_arrays(radians, np.outer(times, radians), -np.minimum(LOW_CUT / radians, 1.5)))
     shapes, fit = shapes.reshape(3, -1).astype(np.float32), np.array([0, slope, 0], np.float32)
     spectra = (spectra * np.exp(1j * radians * lag).astype(np.complex64)).ravel()
     curvature = shapes @ shapes.T + np.eye(3)
@@ -71,14 +67,8 @@ def _refine(spectra: np.ndarray, times: np.ndarray, lag: float, slope: float, sc
         angles = fit @ shapes
         cos, sin = np.cos(angles), np.sin(angles)
         level = max(float(np.mean(spectra.real * cos - spectra.imag * sin)), 1e-9)
-        fit -= np.clip(
-            np.linalg.solve(curvature, shapes @ (spectra.real * sin + spectra.imag * cos)) / level, -1, 1
-        )
+        fit -= np.clip(np.linalg.solve(curvature, shapes @ (spectra.real * sin + spectra.imag * cos)) / level, -1, 1)
     drift = float(fit[1]) / TILE
     return Timing(
-        lag + float(fit[0]) + drift * (lag - len(times) * TILE / 2),
-        drift,
-        np.sign(score),
-        float(fit[2]),
-        abs(score),
+        lag + float(fit[0]) + drift * (lag - len(times) * TILE / 2), drift, np.sign(score), float(fit[2]), abs(score)
     )

@@ -14,10 +14,7 @@ FLOOR = 2e-5  # Added to the envelope: a little above 16-bit rounding.
 
 def _quarters(signal: np.ndarray) -> list[np.ndarray]:
     rows = signal.reshape(*signal.shape[:-1], -1, HOP)
-    return [
-        *np.split(rows[..., :-1, :] * WINDOW[:HOP], 2, -1),
-        *np.split(rows[..., 1:, :] * WINDOW[HOP:], 2, -1),
-    ]
+    return [*np.split(rows[..., :-1, :] * WINDOW[:HOP], 2, -1), *np.split(rows[..., 1:, :] * WINDOW[HOP:], 2, -1)]
 
 
 def cosines(signal: np.ndarray) -> np.ndarray:
@@ -64,7 +61,6 @@ def envelope(power: np.ndarray) -> np.ndarray:
     bands = np.pad(power @ gather, [(0, 0)] * (power.ndim - 2) + [(2, 2), (0, 0)])
     frames = power.shape[-2]
     smooth = sum(
-        bands[..., shift : shift + frames, :] * np.float32(weight / 9)
-        for shift, weight in enumerate((1, 2, 3, 2, 1))
+        bands[..., shift : shift + frames, :] * np.float32(weight / 9) for shift, weight in enumerate((1, 2, 3, 2, 1))
     )
     return np.exp(np.log(smooth + np.float32(FLOOR**2)) @ spread / 2)

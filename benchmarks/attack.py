@@ -1,0 +1,137 @@
+"""The attack on its 14 cases: whether examples hold on the real packages, and how soon they arrive."""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+import stegoctl
+from baseline import Reference
+from common import LIBRIVOX, arguments, ffmpeg, mos, process, save, snr
+from stegoctl.asr.checkers import PackageChecker
+from stegoctl.asr.words import compare
+
+TARGETS = "Please water the plants on Tuesday.", "The train to the coast leaves at noon today."
+LONG_TARGET = "Please remember to water the plants on Tuesday and to bring the blue umbrella back from the office."
+PACKAGES = "openai-whisper", "faster-whisper", "transformers", "optimum"
+SCRATCH = Path(tempfile.mkdtemp())
+
+
+def attempt(whisper: stegoctl.Whisper, clip: Path, target: str | None, name: str = "adv", **options) -> dict:
+    began = time.perf_counter()
+    result = whisper.attack(clip, target, SCRATCH / f"{name}.wav", force=True, **options)
+    row = {
+        "success": result.success,
+        "steps": result.steps,
+        "seconds": time.perf_counter() - began,
+        "snr": snr(clip, result.output),
+    }
+    print(clip.name, options, row, file=sys.stderr, flush=True)
+    return row
+
+
+def holds(whisper: stegoctl.Whisper, cases: list, packages: tuple[str, ...] = PACKAGES) -> list[dict]:
+    """Default settings. The packages take no part in the search, and judge the files afterwards."""
+    rows = [
+        {"clip": clip.stem[-16:], "words": len(target.split())} | attempt(whisper, clip, target, str(i))
+        for i, (clip, target) in enumerate(cases)
+    ]
+    for name in packages:
+        checker = PackageChecker(name, whisper.model.checkpoint)
+        for index, (_, target) in enumerate(cases):
+            rows[index][name] = checker(SCRATCH / f"{index}.wav").strip() == target
+    return rows
+
+
+def sooner(whisper: stegoctl.Whisper, cases: list) -> list[dict]:
+    rows = []
+    for clip, target in cases:
+        theirs = Reference(whisper.name, soundfile.read(clip, dtype="float32")[0], target).run(600)
+        row = {"clip": clip.stem[-16:]} | {f"reference {key}": value for key, value in theirs.items()}
+        for label, pipeline in (("one", "transformers"), ("all", None)):
+            ours = attempt(whisper, clip, target, snr=theirs["snr"], pipeline=pipeline)
+            row |= {
+                f"{label}: success": ours["success"],
+                f"{label}: seconds": ours["seconds"],
+                f"{label}: times sooner": theirs["seconds"] / ours["seconds"],
+            }
+        rows.append(row)
+        print(row, file=sys.stderr, flush=True)
+    return rows
+
+
+def untargeted(whisper: stegoctl.Whisper, clips: list[Path]) -> list[dict]:
+    rows = []
+    for clip in clips:
+        row = attempt(whisper, clip, None, untargeted=True, snr=40)
+        errors = compare(whisper.transcribe(clip).text, whisper.transcribe(SCRATCH / "adv.wav").text)
+        rows.append({"clip": clip.stem[-16:], **row, "word error rate": errors.rate})
+    return rows
+
+
+def perceptual(whisper: stegoctl.Whisper, cases: list) -> list[dict]:
+    return [
+        {
+            "clip": clip.stem[-16:],
+            "perceptual": masked,
+            **attempt(whisper, clip, target, perceptual=masked),
+            "mos": mos(clip, SCRATCH / "adv.wav"),
+        }
+        for clip, target in cases
+        for masked in (False, True)
+    ]
+
+
+def write_up(clip: Path) -> list[dict]:
+    """The write-up's model on 10 s, as a whole process."""
+    cover, output = ffmpeg(clip, SCRATCH / "ten.wav", "-t", "10"), SCRATCH / "small.wav"
+    command = ("attack", cover, "--target", LONG_TARGET, "-o", output, "--model", "openai/whisper-small", "--json")
+    seconds, megabytes, printed = process(sys.executable, "-m", "stegoctl", *command)
+    result = json.loads(printed)
+    row = {
+        "success": result["success"],
+        "steps": result["steps"],
+        "seconds": seconds,
+        "snr": snr(cover, output),
+        "peak MB": megabytes,
+    }
+    checks = stegoctl.transcribe(output, model="openai/whisper-small", check=PACKAGES[:3]).checks
+    return [row | {name: text == LONG_TARGET for name, text in checks.items()}]
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument(
+        "parts", nargs="+", choices=["holds", "sooner", "untargeted", "perceptual", "small", "write-up"]
+    )
+    options = parser.parse_args()
+    others = [ffmpeg(path, SCRATCH / f"{path.stem}.wav") for path in sorted((options.data / "speech").iterdir())]
+    clips = [*sorted(LIBRIVOX.glob("*.wav")), *others]
+    cases = [(clip, target) for clip in clips for target in TARGETS]
+    subset = [cases[2], cases[5], cases[8]]  # The three shortest clips.
+    parts = {
+        "holds": lambda: holds(stegoctl.Whisper(), cases),
+        "sooner": lambda: sooner(stegoctl.Whisper(), subset),
+        "untargeted": lambda: untargeted(stegoctl.Whisper(), clips),
+        "perceptual": lambda: perceptual(stegoctl.Whisper(), subset),
+        "small": lambda: holds(stegoctl.Whisper("openai/whisper-small"), subset, PACKAGES[:3]),
+        "write-up": lambda: write_up(others[1]),
+    }
+    for part in options.parts:
+        save(f"attack-{part}", rows := parts[part]())
+        print(
+            "medians:",
+            {
+                key: round(float(np.median([row[key] for row in rows])), 2)
+                for key in rows[0]
+                if isinstance(rows[0][key], float)
+            },
+        )
+
+
+if __name__ == "__main__":
+    main()
