@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
 
 import stegoctl
 from baseline import Reference
@@ -86,11 +87,11 @@ def perceptual(whisper: stegoctl.Whisper, cases: list) -> list[dict]:
     ]
 
 
-def write_up(clip: Path) -> list[dict]:
+def write_up(clip: Path, threads: int) -> list[dict]:
     """The write-up's model on 10 s, as a whole process."""
     cover, output = ffmpeg(clip, SCRATCH / "ten.wav", "-t", "10"), SCRATCH / "small.wav"
     command = ("attack", cover, "--target", LONG_TARGET, "-o", output, "--model", "openai/whisper-small", "--json")
-    seconds, megabytes, printed = process(sys.executable, "-m", "stegoctl", *command)
+    seconds, megabytes, printed = process(sys.executable, "-m", "stegoctl", *command, "--threads", threads)
     result = json.loads(printed)
     row = {
         "success": result["success"],
@@ -108,21 +109,23 @@ def main() -> None:
     parser.add_argument(
         "parts", nargs="+", choices=["holds", "sooner", "untargeted", "perceptual", "small", "write-up"]
     )
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     options = parser.parse_args()
+    torch.set_num_threads(options.threads)
     others = [ffmpeg(path, SCRATCH / f"{path.stem}.wav") for path in sorted((options.data / "speech").iterdir())]
     clips = [*sorted(LIBRIVOX.glob("*.wav")), *others]
     cases = [(clip, target) for clip in clips for target in TARGETS]
     subset = [cases[2], cases[5], cases[8]]  # The three shortest clips.
     parts = {
-        "holds": lambda: holds(stegoctl.Whisper(), cases),
-        "sooner": lambda: sooner(stegoctl.Whisper(), subset),
-        "untargeted": lambda: untargeted(stegoctl.Whisper(), clips),
-        "perceptual": lambda: perceptual(stegoctl.Whisper(), subset),
-        "small": lambda: holds(stegoctl.Whisper("openai/whisper-small"), subset, PACKAGES[:3]),
-        "write-up": lambda: write_up(others[1]),
+        "holds": lambda: holds(stegoctl.Whisper(threads=options.threads), cases),
+        "sooner": lambda: sooner(stegoctl.Whisper(threads=options.threads), subset),
+        "untargeted": lambda: untargeted(stegoctl.Whisper(threads=options.threads), clips),
+        "perceptual": lambda: perceptual(stegoctl.Whisper(threads=options.threads), subset),
+        "small": lambda: holds(stegoctl.Whisper("openai/whisper-small", threads=options.threads), subset, PACKAGES[:3]),
+        "write-up": lambda: write_up(others[1], options.threads),
     }
     for part in options.parts:
-        save(f"attack-{part}", rows := parts[part]())
+        save(f"attack-{part}", rows := [row | {"threads": options.threads} for row in parts[part]()])
         print(
             "medians:",
             {

@@ -73,13 +73,13 @@ def mos(cover: Path, result: Path) -> float:
 
 
 def timed(work, repeats: int = 5) -> float:
-    """The median of some runs in seconds, after one to warm up."""
+    """The median of some runs in seconds, after one to warm up. With no repeats, that one counts."""
     times = []
     for _ in range(repeats + 1):
         began = time.perf_counter()
         work()
         times.append(time.perf_counter() - began)
-    return float(np.median(times[1:]))
+    return float(np.median(times[1:] or times))
 
 
 def process(*command: object) -> tuple[float, float, str]:

@@ -168,7 +168,8 @@ def test_manifests_as_people_save_them(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"a.wav,hello", "no header"), (b"file,text\na.wav,yes, please", "line 2.*quotes"), (b"file,text\na.wav,caf\xe9", "UTF-8"),
+    [(b"a.wav,hello", "no header"), (b"file,text\na.wav,yes, please", "line 2.*quotes"),
+     (b"file,text\na.wav,caf\xe9", "UTF-8"),
      (b"file,words\na.wav,hello there", "'words' is the transcript"), (b"file,text\n", "no clips")],
 )  # fmt: skip
 def test_manifests_that_cannot_be_read_say_why(tmp_path, content, cause):

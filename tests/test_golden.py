@@ -34,7 +34,7 @@ def test_files_of_format_1(stego, name):
     assert (result.name, result.data) == ("note.txt", NOTE)
 
 
-@pytest.mark.parametrize(("name", "id"), [("undertone", "UNDERTONE_ID"), ("pixinwav", "PIXINWAV_ID")])
+@pytest.mark.parametrize(("name", "id"), [("undertone", "29e51866d2ccbbfd"), ("pixinwav", "a5a7804489c533a1")])
 def test_stored_audio_needs_these_bundles_for_ever(name, id):
     bundle = open_bundle(name, "symbols", "waveform")
     assert bundle.id.hex() == id

@@ -131,7 +131,7 @@ def test_the_page_in_a_browser(server, clip, tmp_path):
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(str(server.base_url))
         page.set_input_files("#hide [name=audio]", clip)
-        drop = "bytes => { const d = new DataTransfer(); d.items.add(new File([new Uint8Array(bytes)], 'c.png')); return d }"
+        drop = "b => { const d = new DataTransfer(); d.items.add(new File([new Uint8Array(b)], 'c.png')); return d }"
         page.dispatch_event(
             "#hide .drop:nth-child(2)", "drop", {"dataTransfer": page.evaluate_handle(drop, list(COFFEE.read_bytes()))}
         )

@@ -125,7 +125,8 @@ def test_two_processes(tmp_path):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [({"embedding": "multichannel", "luma": True}, "luma"), ({"theta": 0.2}, "theta"), ({"container": "mel"}, "mel"),
-     ({"noise": "speckle", "through": "spectrogram"}, "noise"), ({"widht": 3}, "widht"), ({"width": "3"}, "width"), ({}, "--audio")],
+     ({"noise": "speckle", "through": "spectrogram"}, "noise"), ({"widht": 3}, "widht"),
+     ({"width": "3"}, "width"), ({}, "--audio")],
 )  # fmt: skip
 def test_nonsense_is_refused_by_name(cli, tmp_path, model, cause):
     cli("train", settings(tmp_path / "m.toml", model), "--images", PICTURES, "-o", "run").refused(cause)

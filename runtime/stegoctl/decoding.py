@@ -48,8 +48,7 @@ def read_audio(source: AudioInput, *, excerpt: bool = False, max_seconds: float 
     if isinstance(source, tuple):
         track = _from_array(*source)
     else:
-        with decoder(source) as (track, pieces, promised):
-            _check_length(track, promised, max_seconds)
+        with decoder(source, max_seconds=max_seconds) as (track, pieces, promised):
             for piece in pieces:
                 track.append(piece)
                 _check_length(track, track.seconds, max_seconds)
@@ -61,7 +60,9 @@ def read_audio(source: AudioInput, *, excerpt: bool = False, max_seconds: float 
 
 
 @contextmanager
-def decoder(source: Source, piece: int = 1 << 16) -> Iterator[tuple[Track, Iterator[np.ndarray], float]]:
+def decoder(
+    source: Source, piece: int = 1 << 16, max_seconds: float = np.inf
+) -> Iterator[tuple[Track, Iterator[np.ndarray], float]]:
     """An empty Track that describes the input, its samples as they arrive, and the seconds it promises."""
     import av
 
@@ -77,6 +78,8 @@ def decoder(source: Source, piece: int = 1 << 16) -> Iterator[tuple[Track, Itera
                 if not container.streams.audio or not container.streams.audio[0].codec_context:
                     raise InputError(f"{name} has no sound track")
                 track = _describe(container, name)
+                if stream.seekable():  # The length may only be FFmpeg's guess, hence the leeway.
+                    _check_length(track, 0.8 * (container.duration or 0) / av.time_base, max_seconds)
                 yield track, _samples(container, track, piece), _promised_seconds(container)
         except (av.FFmpegError, EOFError) as error:
             raise InputError(f"{name} is not audio, or is truncated or damaged: {first_line(error)}") from error

@@ -42,7 +42,8 @@ def _stretch(cover: Track, start: float | None, end: float | None) -> Stretch:
     end = min(cover.seconds, start + WINDOW_SECONDS) if end is None else end
     if not (start >= 0 and start + SHORTEST <= end <= cover.seconds + 0.05 and end - start <= WINDOW_SECONDS):
         raise InputError(
-            f"--start and --end must mark {SHORTEST} to {WINDOW_SECONDS} s within the {cover.seconds:.2f} s of {cover.name}"
+            f"--start and --end must mark {SHORTEST} to {WINDOW_SECONDS} s "
+            f"within the {cover.seconds:.2f} s of {cover.name}"
         )
     return None if start == 0 and end >= cover.seconds else (start, min(end, cover.seconds))
 

@@ -61,7 +61,8 @@ class PackageChecker:
         reply = json.loads(self._process.stdout.readline() or "{}")
         if "missing" in reply:
             raise InputError(
-                f"--check {self.name} needs the package {reply['missing']}; install it, or point {self._variable} at a Python that has it"
+                f"--check {self.name} needs the package {reply['missing']}; "
+                f"install it, or point {self._variable} at a Python that has it"
             )
         if "text" not in reply:
             self._log.seek(0)

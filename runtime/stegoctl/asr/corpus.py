@@ -81,7 +81,8 @@ def read_corpus(source: PathLike) -> list[Clip]:
             others := [key for key, value in row.items() if key not in PATH_COLUMNS and " " in str(value).strip()]
         ):
             raise InputError(
-                f"{manifest}, line {number}: if '{others[0]}' is the transcript, name it one of {', '.join(TEXT_COLUMNS)}; if not, add an empty one"
+                f"{manifest}, line {number}: if '{others[0]}' is the transcript, "
+                f"name it one of {', '.join(TEXT_COLUMNS)}; if not, add an empty one"
             )
         name = name.strip().replace("\\", "/")
         clips.append(Clip(name, manifest.parent / name, " ".join(str("" if text is None else text).split()) or None))

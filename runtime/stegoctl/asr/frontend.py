@@ -43,6 +43,11 @@ def band_power(feature: float) -> float:
     return float(10 ** (4 * feature - 4))
 
 
+def feature_shift(gain: float) -> np.float32:
+    """What multiplying the audio by `gain` adds to its features."""
+    return np.float32(np.log10(gain) / 2)
+
+
 def as_heard(track: Track) -> np.ndarray:
     """16 kHz mono through FFmpeg's converter, as openai-whisper and faster-whisper read a file."""
     import av

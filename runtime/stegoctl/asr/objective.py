@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stegoctl.asr.frontend import DYNAMIC_RANGE, POSITIONS, QUIETEST, WINDOW_FRAMES, band_power
+from stegoctl.asr.frontend import DYNAMIC_RANGE, POSITIONS, QUIETEST, WINDOW_FRAMES, band_power, feature_shift
 from stegoctl.asr.model import Decoder, causal_mask, inside_mask
 from stegoctl.asr.perturbation import Perturbation, scalar
 from stegoctl.asr.pipelines import Listener, content_frames, window_at
@@ -110,13 +110,13 @@ class Objective:
 
     def refresh(self, saved: Listener | None = None) -> None:
         """Run the whole model on the current audio, or on its `saved` form. That makes `chances` exact."""
-        script, noise, louder = self.script, self.noise, np.float32(np.log10(self.script.gain) / 2)
+        script, noise, louder = self.script, self.noise, feature_shift(self.script.gain)
         if saved:
             self._features = saved.features.copy()
         else:
             columns = self._features[:, noise.first : noise.first + noise.count]
             columns[:] = fetch(noise.show(self._base, self._floor))[0, :, : columns.shape[1]]
-        window = window_at(self._features + louder, script.seek, self.frames, script.silence)
+        window = window_at(self._features, script.seek, self.frames, script.silence, script.gain)
         encoded = self.model.encode(window, self.frozen)
         if saved:
             saved.remember(script.seek, script.silence, script.gain, encoded["memory"])

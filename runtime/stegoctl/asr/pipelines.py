@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stegoctl.asr.frontend import DYNAMIC_RANGE, FRAMES_PER_SECOND, HOP, RATE, WINDOW_FRAMES, WINDOW_SECONDS
+from stegoctl.asr.frontend import (
+    DYNAMIC_RANGE,
+    FRAMES_PER_SECOND,
+    HOP,
+    RATE,
+    WINDOW_FRAMES,
+    WINDOW_SECONDS,
+    feature_shift,
+)
 from stegoctl.asr.model import Decoder, Model
 from stegoctl.asr.vocabulary import Vocabulary
 from stegoctl.errors import InputError
@@ -73,10 +81,12 @@ def content_frames(samples: int, silence: bool) -> int:
     return samples // HOP + 3 * silence
 
 
-def window_at(features: np.ndarray, seek: int, frames: int, silence: bool) -> np.ndarray:
-    content = features[:, seek : min(frames, seek + WINDOW_FRAMES)]
-    fill = max(features.max() - DYNAMIC_RANGE, -1.5) if silence else 0
-    return np.pad(content, ((0, 0), (0, WINDOW_FRAMES - content.shape[1])), constant_values=fill)
+def window_at(features: np.ndarray, seek: int, frames: int, silence: bool, gain: float = 1.0) -> np.ndarray:
+    louder = feature_shift(gain)
+    content = features[:, seek : min(frames, seek + WINDOW_FRAMES)] + louder
+    missing = WINDOW_FRAMES - content.shape[1]
+    fill = max(features.max() + louder - DYNAMIC_RANGE, -1.5) if silence and missing else 0
+    return np.pad(content, ((0, 0), (0, missing)), constant_values=fill)
 
 
 def _choose(logits: np.ndarray, vocabulary: Vocabulary, said: list[int], timestamps: bool) -> int:
@@ -138,8 +148,7 @@ class Listener:
 
     def memory(self, seek: int, silence: bool, gain: float = 1.0) -> Tensor:
         if (key := self._key(seek, silence, gain)) not in self._memories:
-            features = self.features + np.float32(np.log10(gain) / 2)
-            window = window_at(features, seek, content_frames(len(self.wave), silence), silence)
+            window = window_at(self.features, seek, content_frames(len(self.wave), silence), silence, gain)
             self.remember(seek, silence, gain, self.model.encode(window)["memory"])
         return self._memories[key]
 

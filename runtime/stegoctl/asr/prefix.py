@@ -1,4 +1,4 @@
-"""A universal prefix (Raina and others, 2024): one short sound that, before any speech, mutes Whisper or makes it translate."""
+"""A universal prefix (Raina and others, 2024): one sound before any speech mutes Whisper or makes it translate."""
 
 import time
 from collections.abc import Sequence

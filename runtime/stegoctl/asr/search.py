@@ -224,11 +224,10 @@ class Search:
             if len(listener.wave) <= 30 * RATE and not last
             else 448
         )
-        heard = {
+        return {
             name + suffix: listener.hear(p, self.settings.language, drafts[p.timestamps], limit).text
             for name, p in self.pipelines.items()
         }
-        return heard
 
     def _verify(self, noise: Tensor, last: bool = False) -> bool:
         """Judge the current noise, or an earlier one, as a file. True if there is nothing left to gain."""

@@ -101,7 +101,8 @@ def audit(
             tell=note,
         )
     lines = [
-        f"{result.clips} clips on {result.provider}. Word error rate in percent (and the attack's success rate) after each defence:",
+        f"{result.clips} clips on {result.provider}. "
+        "Word error rate in percent (and the attack's success rate) after each defence:",
         *columns(summary.grid(result.figures)),
         *(f"Gate {gate}: {'passed' if ok else 'FAILED'}" for gate, ok in result.gates.items()),
         f"Wrote report.html, report.json and dataset/ in {output}.",
@@ -143,7 +144,8 @@ def prefix(
     for why in result.skipped:
         note(f"Skipped: {why}")
     lines = [
-        f"Wrote {result.output} after {result.steps} steps on {result.trained_on} clips, in {result.seconds:.0f} s on {result.provider}.",
+        f"Wrote {result.output} after {result.steps} steps on {result.trained_on} clips, "
+        f"in {result.seconds:.0f} s on {result.provider}.",
         f"It works on {result.success_rate:.0%} of {result.held_out} clips that it did not train on.",
         *columns([(name, f"{rate:.0%}") for name, rate in result.by_pipeline.items()]),
     ]

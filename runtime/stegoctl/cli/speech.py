@@ -98,7 +98,8 @@ def attack(
         )  # fmt: skip
     verdict = "Reached the goal" if result.success else "Did not reach the goal; kept the best attempt"
     lines = [
-        f"{verdict}: {result.output}, SNR {result.snr:.1f} dB, {result.steps} steps in {result.seconds:.1f} s on {result.provider}.",
+        f"{verdict}: {result.output}, SNR {result.snr:.1f} dB, "
+        f"{result.steps} steps in {result.seconds:.1f} s on {result.provider}.",
         f"Before: {result.original}",
         f"Now:    {result.transcript}",
         *(f"The real {name} hears: {text}" for name, text in result.checks.items()),

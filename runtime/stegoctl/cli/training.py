@@ -53,8 +53,8 @@ def train(
             on_skip=lambda why: note(f"Skipped: {why}"),
         )
     if result:
-        summary = f"Trained {result.run} to step {result.steps} in {result.seconds:.0f} s; validation PSNR {result.validation_psnr:.1f} dB."
-        show(as_json, plain(result), [summary])
+        summary = f"Trained {result.run} to step {result.steps} in {result.seconds:.0f} s."
+        show(as_json, plain(result), [summary, f"Validation PSNR {result.validation_psnr:.1f} dB."])
     return 0
 
 

@@ -191,8 +191,8 @@ def create_app(
         whisper, track = served(model), await on_audio(audio, lambda track: track)
         return jobs.submit(
             lambda job: whisper.attack(
-                track, target, untargeted=untargeted, snr=snr, pipeline=pipeline, language=language, start=start, end=end,
-                perceptual=perceptual, survive=survive, progress=job.report, cancel=job.cancel,
+                track, target, untargeted=untargeted, snr=snr, pipeline=pipeline, language=language, start=start,
+                end=end, perceptual=perceptual, survive=survive, progress=job.report, cancel=job.cancel,
             )
         ).to_json()  # fmt: skip
 

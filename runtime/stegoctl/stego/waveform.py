@@ -17,7 +17,7 @@ from stegoctl.pictures import fitted, on_white
 from stegoctl.progress import Monitor
 from stegoctl.providers import Device, Graph
 from stegoctl.stego.contents import Found
-from stegoctl.stego.keys import Key
+from stegoctl.stego.keys import PUBLIC, Key
 from stegoctl.stego.networks import to_bytes
 from stegoctl.track import Track
 
@@ -28,6 +28,7 @@ MARKER_DB = -48.0
 MARKER_SCORE = 6.8  # Deviations. Chance reaches it at one of the shifts about once in three million clips.
 MOST_COPIES = 32  # More add nothing to the picture.
 SILENCE = 3e-4
+TAPER = np.sin(np.pi / 2 * np.minimum((CLIP / 2 - np.abs(np.arange(CLIP) - CLIP / 2)) / 512, 1), dtype=np.float32) ** 2
 
 
 def permutation(key: Key, cells: int) -> np.ndarray:
@@ -73,7 +74,8 @@ class WaveformModel:
             change = self.hider.run(feeds | {"cover": clip[None]})["stego"][0] - clip + marker * clip.std()
             if snr is not None and (reached := decibels(energy(clip), energy(change))) < snr:
                 raise CapacityError(
-                    f"the bundle {self.bundle.name} has a fixed strength, here {reached:.1f} dB, so it cannot honour --snr {snr:g}"
+                    f"the bundle {self.bundle.name} has a fixed strength, here {reached:.1f} dB, "
+                    f"so it cannot honour --snr {snr:g}"
                 )
             track.add(start, np.outer(change, np.arange(track.channels) == channel))
             marked += 1
@@ -85,12 +87,12 @@ class WaveformModel:
 
     def _marked(self, track: Track, key: Key) -> Iterator[tuple[float, int, np.ndarray]]:
         """The marker's score and shift in each clip that has it. Only phases count, so loud bands do not drown it."""
-        size = 1 << 18  # CLIP has a large prime factor, which makes transforms of that length slow.
-        marker = np.fft.rfft(np.tile(self._marker(key), 2), size)
-        taper = np.sin(np.pi / 2 * np.minimum(np.minimum(np.arange(CLIP), np.arange(CLIP)[::-1]) / 512, 1)) ** 2
+        if key != PUBLIC and not self.keyed:
+            return
+        marker = np.fft.rfft(self._marker(key)).conj()
         for _, _, clip in _clips(track, MOST_COPIES):
-            spectrum = np.fft.rfft(clip * taper, size)
-            scores = np.fft.irfft((spectrum / (np.abs(spectrum) + 1e-12)).conj() * marker)[CLIP:0:-1]
+            spectrum = np.fft.rfft(clip * TAPER)
+            scores = np.fft.irfft(spectrum / (np.abs(spectrum) + 1e-12) * marker)
             if (score := scores.max() / (scores.std() + 1e-12)) > MARKER_SCORE and scores.argmax() < SIDE**2:
                 yield float(score), int(scores.argmax()), clip
 

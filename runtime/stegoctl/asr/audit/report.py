@@ -51,7 +51,8 @@ def audit_report(audit: Audit) -> bytes:
         tag("h2", "Defences, other models and deployments"),
         tag(
             "p",
-            "Word error rate in percent, and in brackets the share of clips on which the attack holds. The clean row is what each defence costs.",
+            "Word error rate in percent, and in brackets the share of clips on which the attack holds. "
+            "The clean row is what each defence costs.",
         ),
         table(header, rows),
         *translated,

@@ -137,7 +137,8 @@ def audit(
     pending = [clip for key, clip in keys.items() if not (folder / "clips" / f"{key}.json").exists()]
     where = "on this machine alone" if ray else f"on {threads or os.cpu_count()} threads"
     tell(
-        f"{len(pending)} clips to audit and {len(keys) - len(pending)} finished: about {_estimate(worker, len(pending)) / 60:.1f} minutes {where}."
+        f"{len(pending)} clips to audit and {len(keys) - len(pending)} finished: "
+        f"about {_estimate(worker, len(pending)) / 60:.1f} minutes {where}."
     )
     done = 0
     inner = Monitor(
