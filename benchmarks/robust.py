@@ -1,7 +1,6 @@
-"""Robust mode: 256x256 in 30 s of each track, damaged by ffmpeg; long tracks, false alarms and speed."""
+"""Robust mode: 256x256 in 30 s of each track, damaged by ffmpeg; long tracks; false alarms."""
 
 import tempfile
-import time
 from collections import defaultdict
 from itertools import cycle
 from pathlib import Path
@@ -97,13 +96,7 @@ def main() -> None:
         cover, marked = song(track, scratch / f"cover{index}.wav"), scratch / f"marked{index}.wav"
         covers.append(cover), results.append(marked)
         figures["exact file, bit/s"].append(stegoctl.capacity(cover).robust.bits_per_second)
-        began = time.perf_counter()
         stegoctl.hide(cover, secret, marked, robust=True)
-        figures["hiding, times real time"].append(30 / (time.perf_counter() - began))
-        for name, path in (("revealing, times real time", marked), ("searching in vain, times real time", cover)):
-            began = time.perf_counter()
-            revealed(path)
-            figures[name].append(30 / (time.perf_counter() - began))
         figures["audio SNR"].append(snr(cover, marked))
         figures["MOS"].append(mos(cover, marked))
         figures["no damage"].append(quality(secret, revealed(marked))[0])

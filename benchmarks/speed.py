@@ -155,9 +155,15 @@ def start_up(track: Path) -> list[dict]:
                 )
             )
         )
+
+    def search() -> None:
+        with contextlib.suppress(stegoctl.NothingFound):
+            stego.reveal(SCRATCH / "song.wav")
+
     importing = "import time; t = time.perf_counter(); import stegoctl; print(time.perf_counter() - t)"
     return [
         {"measure": "hide and reveal in memory", "seconds": ours, "WS-Replicate": theirs, "ratio": theirs / ours},
+        {"measure": "searching 30 s in vain", "seconds": timed(search)},
         {"measure": "--help", "seconds": float(np.median([process(*CLI, "--help")[0] for _ in range(5)]))},
         {"measure": "import stegoctl", "seconds": float(process(sys.executable, "-c", importing)[2])},
     ]
