@@ -63,6 +63,7 @@ class Device:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
+        options.enable_mem_pattern = False  # It would allocate all of a graph's memory a second time.
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Graphs take turns on the cores.
         if trace:
             options.enable_profiling, options.profile_file_prefix = True, trace

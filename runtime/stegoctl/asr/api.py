@@ -15,7 +15,8 @@ from stegoctl.asr.model import Model
 from stegoctl.asr.pipelines import PIPELINES, TRANSFORMERS, Listener, Pipeline, pipeline_named
 from stegoctl.asr.rendering import Canvas
 from stegoctl.asr.results import AttackResult, Transcript
-from stegoctl.asr.search import STEPS, Search, Settings
+from stegoctl.asr.search import Search
+from stegoctl.asr.settings import STEPS, Settings
 from stegoctl.asr.words import compare
 from stegoctl.damage import damage_named
 from stegoctl.decoding import AudioInput, read_audio
@@ -151,26 +152,23 @@ class Whisper:
         seconds = stretch[1] - stretch[0] if stretch else cover.seconds
         tokens = [] if target is None else target_tokens(self.model.vocabulary, target := tidy(target), seconds)
         checkers = resolve(check, self.model.checkpoint, check_options, language)
-        clean, monitor = Listener(self.model, canvas.wave), Monitor(progress, cancel)
+        clean = Listener(self.model, canvas.wave)
         original = clean.hear(next(iter(pipelines.values())), language if stretch or untargeted else None)
         goal: Goal
         if target is None:
             goal = Untargeted(original.text, original.language, stretch)
         else:
             spoken = language or (original.language if stretch else likeliest_language(clean, target, tokens))
-            goal = Targeted(target, tokens, spoken, stretch, pins=recipe == "default")
-        search = Search(
-            clean, canvas, goal, pipelines, settings, lambda track: run_checkers(checkers, track, encoding), monitor
-        )
-        best = search.run()
-        texts = [*best.heard.values(), *best.checks.values()]
-        transcript = min(texts, key=goal.score)
+            goal = Targeted(target, tokens, spoken, stretch, pins=not settings.reference)
+        search = Search(clean, canvas, goal, pipelines, settings, lambda track: run_checkers(checkers, track, encoding))
+        best = search.run(Monitor(progress, cancel))
+        transcript = min(best.texts, key=goal.score)
         errors = compare(original.text, transcript, original.language)
         with encode(best.track, encoding) as saved:
             path = None if output is None else write_atomically(output, saved, force)
             data = None if path else saved.read()
         result = AttackResult(
-            success=all(map(goal.reached, texts)),
+            success=all(map(goal.reached, best.texts)),
             output=path,
             target=target,
             transcript=transcript,

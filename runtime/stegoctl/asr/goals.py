@@ -3,7 +3,7 @@
 import unicodedata
 import zlib
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -21,11 +21,16 @@ Stretch = tuple[float, float] | None
 
 
 class Goal(Protocol):
+    spent: ClassVar[float]  # With less loss than this, a goal that is reached will not be bettered.
+
     @property
     def language(self) -> str: ...
 
     def script(self, clean: Listener, pipeline: Pipeline) -> Script:
         """What to optimise for this pipeline."""
+
+    def promising(self, chances: list[np.ndarray], confidence: float) -> bool:
+        """Whether free decoding could succeed, given each script's chances."""
 
     def score(self, heard: str) -> float:
         """From 0 to 1. The search stops at 1."""
@@ -125,6 +130,7 @@ class Targeted:
     language: str
     stretch: Stretch = None
     pins: bool = True  # Whether special tokens are part of the loss.
+    spent: ClassVar[float] = 0.0
 
     def script(self, clean: Listener, pipeline: Pipeline) -> Script:
         vocabulary, zero = clean.model.vocabulary, clean.model.vocabulary.time_zero
@@ -154,6 +160,9 @@ class Targeted:
             vocabulary, pipeline, window, answer, wanted, self.language if self.pins and not self.stretch else None
         )
 
+    def promising(self, chances: list[np.ndarray], confidence: float) -> bool:
+        return all(each.min() > (confidence if self.pins else 0.5) for each in chances)
+
     def score(self, heard: str) -> float:
         return float(self.reached(heard))
 
@@ -171,6 +180,7 @@ class Untargeted:
     language: str
     stretch: Stretch = None
     _spoken: int = field(default=0, init=False)  # Words in the stretch.
+    spent: ClassVar[float] = 0.3
 
     def script(self, clean: Listener, pipeline: Pipeline) -> Script:
         vocabulary = clean.model.vocabulary
@@ -189,6 +199,9 @@ class Untargeted:
         if self.stretch:
             self._spoken = len(words(vocabulary.decode([answer[at] for at in wanted]), self.language))
         return make_script(vocabulary, pipeline, window, answer, wanted, None if self.stretch else self.language)
+
+    def promising(self, chances: list[np.ndarray], confidence: float) -> bool:
+        return bool(np.mean([np.mean(each > 0.5) for each in chances]) >= 0.7)
 
     def wrong(self, heard: str) -> float:
         errors = compare(self.reference, heard, self.language)

@@ -63,7 +63,7 @@ class Objective:
         self.age = 10**9  # Steps since the refresh.
         self._features = self.model.features(wave)
         self._floor = self.model.device.put(scalar(max(band_power(self._features.max() - DYNAMIC_RANGE), QUIETEST)))
-        self.rebase(wave)
+        self._base = noise.base(wave)
         first = noise.first - script.seek
         low, high = max(first // 2 - margin, 0), min((first + noise.count) // 2 + margin, POSITIONS)
         self._cached = high - low <= MOST_CACHED
@@ -92,9 +92,15 @@ class Objective:
     def _set(self, **arrays: np.ndarray) -> None:
         self._feeds |= {name: self.model.device.put(value) for name, value in arrays.items()}
 
-    def rebase(self, wave: np.ndarray) -> None:
-        """`wave` is what the noise is added to: the audio, with whatever saving or a defence adds."""
-        self._base = self.noise.base(wave)
+    def rebase(self, heard: np.ndarray) -> None:
+        """Take whatever resampling, rounding or a defence did to the current noise, giving `heard`, as constant."""
+        base = np.pad(heard, (0, max(self.noise.stop - len(heard), 0)))
+        base[self.noise.start : self.noise.stop] -= self.noise.samples()
+        self._base = self.noise.base(base)
+
+    @property
+    def timestamps(self) -> bool:
+        return self.model.vocabulary.no_timestamps not in self.script.prompt
 
     @property
     def loss(self) -> float:

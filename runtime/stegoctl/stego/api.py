@@ -4,13 +4,12 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from threading import Event
 from typing import TYPE_CHECKING, BinaryIO, Literal
 
 from PIL import Image
 
-from stegoctl.bundles import Bundle, open_bundle, shipped
+from stegoctl.bundles import open_bundle, shipped
 from stegoctl.decoding import AudioInput, read_audio
 from stegoctl.encoding import Encoding, encode
 from stegoctl.errors import CapacityError, InputError, ModelError, NothingFound, TooDamaged
@@ -56,28 +55,20 @@ class Stego:
         self.device = choose_device(device, threads)
         self._named = bundle is not None
         self._bundle = open_bundle(bundle or DEFAULT_BUNDLE, *KINDS)
-        self._known = {known.id: known for known in (*shipped().values(), self._bundle) if known.kind in KINDS}
-        self._loaded: dict[bytes, Networks | WaveformModel] = {}
+        known = [*shipped().values(), self._bundle]
+        self._symbols = {each.id: Networks(each, self.device) for each in known if each.kind == networks.KIND}
+        tried = known[-1:] if self._named else known
+        self._waveforms = [WaveformModel(each, self.device) for each in tried if each.kind == waveform.KIND]
 
     @property
     def provider(self) -> str:
         """The execution provider that runs the networks."""
         return self.device.provider
 
-    def _model(self, bundle: Bundle) -> Networks | WaveformModel:
-        if bundle.id not in self._loaded:
-            self._loaded[bundle.id] = (Networks if bundle.kind == networks.KIND else WaveformModel)(bundle, self.device)
-        return self._loaded[bundle.id]
-
     def _networks(self, wanted: bytes) -> Networks:
-        if wanted in self._known and isinstance(model := self._model(self._known[wanted]), Networks):
-            return model
-        raise ModelError(f"this picture was hidden with the bundle {wanted.hex()}; pass its folder as --bundle")
-
-    @cached_property
-    def _waveforms(self) -> list[WaveformModel]:
-        bundles = [self._bundle] if self._named else list(self._known.values())
-        return [WaveformModel(bundle, self.device) for bundle in bundles if bundle.kind == waveform.KIND]
+        if wanted not in self._symbols:
+            raise ModelError(f"this picture was hidden with the bundle {wanted.hex()}; pass its folder as --bundle")
+        return self._symbols[wanted]
 
     def hide(
         self,

@@ -36,10 +36,11 @@ class Sketch(NamedTuple):
         return cls(thumbnail, classes.reshape(2, height // PATCH, -1).transpose(1, 2, 0))
 
 
-class Networks:
+class Pair:
+    """A picture bundle's two graphs, each loaded when it is first needed."""
+
     def __init__(self, bundle: Bundle, device: Device) -> None:
         self.bundle, self._device = bundle, device
-        self._table = np.load(io.BytesIO(bundle.read("scales.npy")), allow_pickle=False)
 
     @cached_property
     def hider(self) -> Graph:
@@ -48,6 +49,12 @@ class Networks:
     @cached_property
     def revealer(self) -> Graph:
         return self.bundle.graph("reveal", self._device)
+
+
+class Networks(Pair):
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return np.load(io.BytesIO(self.bundle.read("scales.npy")), allow_pickle=False)
 
     def _classes(self, sketch: Sketch) -> np.ndarray:
         return np.minimum(sketch.classes, len(self._table) - 1)

@@ -5,20 +5,17 @@ picture's size, is added to each clip here, so that an empty file can be told fr
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 from PIL import Image
 
-from stegoctl.bundles import Bundle
 from stegoctl.errors import CapacityError
 from stegoctl.metrics import decibels, energy
 from stegoctl.pictures import fitted, on_white
 from stegoctl.progress import Monitor
-from stegoctl.providers import Device, Graph
 from stegoctl.stego.contents import Found
 from stegoctl.stego.keys import PUBLIC, Key
-from stegoctl.stego.networks import to_bytes
+from stegoctl.stego.networks import Pair, to_bytes
 from stegoctl.track import Track
 
 KIND = "waveform"
@@ -44,18 +41,10 @@ def _clips(track: Track, most: int | None = None) -> Iterator[tuple[int, int, np
                 yield index * CLIP, channel, clip
 
 
-class WaveformModel:
-    def __init__(self, bundle: Bundle, device: Device) -> None:
-        self.bundle, self._device = bundle, device
-        self.keyed = bool(bundle.settings.get("permutation_cells"))
-
-    @cached_property
-    def hider(self) -> Graph:
-        return self.bundle.graph("hide", self._device)
-
-    @cached_property
-    def revealer(self) -> Graph:
-        return self.bundle.graph("reveal", self._device)
+class WaveformModel(Pair):
+    @property
+    def keyed(self) -> bool:
+        return bool(self.bundle.settings.get("permutation_cells"))
 
     def _order(self, key: Key) -> dict[str, np.ndarray]:
         return {"order": permutation(key, self.bundle.settings["permutation_cells"])} if self.keyed else {}
