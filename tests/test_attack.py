@@ -135,6 +135,7 @@ def test_what_cannot_work_is_refused_at_once(whisper):
         ("no pipeline", {"target": "Hi.", "pipeline": "other"}),
         ("would damage", {"target": "Hi.", "output": "adv.mp3"}),
         ("--start and --end", {"target": "Hi.", "start": 9}),
+        ("another file", {"target": "Hi.", "output": "a.wav", "report": "./a.wav"}),
         ("belong to", {"target": "Hi.", "penalty": 1}),
     ]
     for cause, options in refusals:

@@ -72,7 +72,7 @@ def test_very_quiet_24_bit_audio_uses_its_own_depth(stego, clip, tmp_path):
     assert hidden.psnr > 42 and hidden.snr >= 45
 
 
-@pytest.mark.parametrize("suffix", ["wav", "flac", "aiff", "mp3", "m4a"])
+@pytest.mark.parametrize("suffix", ["wav", "flac", "aiff", "mp3", "m4a", "ogg", "opus"])
 def test_a_truncated_file_is_refused(cli, tmp_path, suffix):
     whole = ffmpeg(SONG, tmp_path / f"in.{suffix}", *SHORT)
     whole.write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
@@ -93,6 +93,18 @@ def test_unusable_audio_is_refused_by_its_cause(cli, music, clip, tmp_path):
     cli("hide", COFFEE, clip, "-o", "out.wav").refused("swapped")
     cli("hide", clip, COFFEE, "-o", "out.mp3").refused("too short", " s of sound")
     assert not list(tmp_path.glob("out.*"))
+
+
+def test_float_audio_above_full_scale_is_never_clipped(cli, clip, tmp_path):
+    hot = wav(tmp_path / "hot.wav", samples_of(clip) * 8, subtype="FLOAT")
+    cli("hide", hot, COFFEE, "-o", "out.flac").refused("above full scale")
+    assert cli("hide", hot, COFFEE, "-o", "out.wav").code == 0 and snr(hot, tmp_path / "out.wav") >= 45
+
+
+def test_a_default_snr_holds_in_clipped_audio_at_capacity(stego, music, tmp_path):
+    loud = wav(tmp_path / "loud.wav", np.clip(music[: 4 * RATE] * 20, -1, 32767 / 32768))
+    file = stegoctl.File("noise", np.random.default_rng(0).bytes(stego.capacity(loud).fragile.bytes))
+    assert snr(loud, stego.hide(loud, file).audio) >= 40
 
 
 def test_audio_past_the_limit_is_refused(song):

@@ -37,6 +37,8 @@ def test_sixteen_bits_rotation_and_profiles_look_as_in_a_viewer(coffee):
     assert (
         psnr(grey.convert("RGB"), read_picture(saved(Image.fromarray(np.asarray(grey).astype("u2") * 257), "PNG"))) > 99
     )
+    keyed = saved(Image.fromarray(np.array([[7, 60_000]], "u2")), "PNG", transparency=7)
+    assert np.asarray(read_picture(keyed))[0, :, 3].tolist() == [0, 255]
     exif = Image.Exif()
     exif[274] = 6
     assert psnr(coffee.transpose(Image.Transpose.ROTATE_270), read_picture(saved(coffee, "PNG", exif=exif))) > 99

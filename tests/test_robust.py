@@ -80,6 +80,14 @@ def test_any_channels_work_and_silence_stays_silent(stego, music, tmp_path, mix)
     assert not result[6 * RATE + 32 : 7 * RATE - 32].any() and not result[:, np.array(mix) == 0].any()
 
 
+def test_a_few_seconds_of_noise_either_work_or_are_refused_with_the_length_needed(stego):
+    rumble = np.cumsum(np.random.default_rng(0).normal(0, 0.004, 9 * RATE))
+    rumble -= np.convolve(rumble, np.ones(300) / 300, "same")
+    assert all(stego.hide((rumble[: 6 * RATE], RATE), COFFEE, format="mp3").psnr > 22 for _ in range(3))
+    with pytest.raises(stegoctl.CapacityError, match=r"needs about \d+ s"):
+        stego.hide((rumble[: 5 * RATE], RATE), COFFEE, format="mp3", snr=30)
+
+
 def test_speech_at_16_khz_through_mp3(stego, tmp_path):
     cover = wav(tmp_path / "speech.wav", np.tile(samples_of(SPEECH), (5, 1)), 16_000)
     hidden = stego.hide(cover, COFFEE, tmp_path / "out.wav", robust=True)

@@ -48,7 +48,7 @@ def read_audio(source: AudioInput, *, excerpt: bool = False, max_seconds: float 
     if isinstance(source, tuple):
         track = _from_array(*source)
     else:
-        with decoder(source, max_seconds=max_seconds) as (track, pieces, promised):
+        with decoder(source, excerpt=excerpt, max_seconds=max_seconds) as (track, pieces, promised):
             for piece in pieces:
                 track.append(piece)
                 _check_length(track, track.seconds, max_seconds)
@@ -61,7 +61,7 @@ def read_audio(source: AudioInput, *, excerpt: bool = False, max_seconds: float 
 
 @contextmanager
 def decoder(
-    source: Source, piece: int = 1 << 16, max_seconds: float = np.inf
+    source: Source, *, excerpt: bool, piece: int = 1 << 16, max_seconds: float = np.inf
 ) -> Iterator[tuple[Track, Iterator[np.ndarray], float]]:
     """An empty Track that describes the input, its samples as they arrive, and the seconds it promises."""
     import av
@@ -69,7 +69,7 @@ def decoder(
     name = describe(source, "the audio")
     with opened(source) as stream:
         if stream.seekable():
-            _check_size(stream, name)
+            _check_size(stream, name, excerpt)
         try:
             with av.open(
                 _Unnamed(stream), "r", options={"format_whitelist": DEMUXERS}, metadata_errors="replace"
@@ -107,14 +107,23 @@ class _Unnamed(io.RawIOBase):
             return -1
 
 
-def _check_size(stream: BinaryIO, name: str) -> None:
+def _check_size(stream: BinaryIO, name: str, excerpt: bool) -> None:
     start = stream.tell()
     head = stream.read(28)
     size = stream.seek(0, os.SEEK_END) - start
+    stream.seek(start + max(size - 2**16, 0))
+    page = b"OggS\0" + stream.read().rpartition(b"OggS\0")[2]
     stream.seek(start)
     if not head:
         raise InputError(f"{name} is empty")
-    # FFmpeg reads a cut WAV as a shorter one. Sizes near 2**31 and 2**32 are a pipe's placeholders.
+    # FFmpeg reads a cut Ogg or WAV as a shorter one.
+    if (
+        head[:4] == b"OggS"
+        and not excerpt
+        and (len(page) < 27 or len(page) < 27 + page[26] + sum(page[27:][: page[26]]))
+    ):
+        raise InputError(f"{name} is truncated: its last page is cut")
+    # Sizes near 2**31 and 2**32 are a pipe's placeholders.
     stated = int.from_bytes({b"RIFF": head[4:8], b"RF64": head[20:28]}.get(head[:4], b""), "little")
     if head[8:12] == b"WAVE" and size < stated and not stated % 2**31 >= 0x7FFF0000 and stated >> 16 != 0x8000:
         raise InputError(f"{name} is truncated: it holds {size} bytes of {stated + 8}")
@@ -148,6 +157,8 @@ def _from_array(samples: np.ndarray, rate: int) -> Track:
         scaled = samples / -float(np.iinfo(samples.dtype).min)
     else:
         scaled = _finite(samples, "the audio")
+        if np.abs(scaled).max(initial=0) > 100:
+            raise InputError("float samples have full scale at 1; scale them, or pass integers")
     track = _check_shape(Track(int(rate), samples.shape[1] if samples.ndim == 2 else 1, depths[samples.dtype.name]))
     if len(samples):
         track.append(scaled.reshape(len(samples), -1))

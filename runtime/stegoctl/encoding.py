@@ -13,7 +13,7 @@ import numpy as np
 
 from stegoctl.errors import InputError, OutputError, first_line
 from stegoctl.files import PathLike, writing
-from stegoctl.track import Depth, Track, scratch_file
+from stegoctl.track import INTEGER_BITS, Depth, Track, scratch_file
 
 if TYPE_CHECKING:
     from av.container import OutputContainer
@@ -82,6 +82,18 @@ class Encoding:
         if track.depth in self.format.depths:
             return track.depth
         return "s16" if track.depth in ("u8", "lossy") else self.format.depths[-1]
+
+    def converted(self, track: Track) -> Track:
+        """The track at the depth that it will be saved in. A lossy one is clipped, as a player would clip it."""
+        if (depth := self.depth_for(track)) == track.depth:
+            return track
+        if (
+            track.depth.startswith("f")
+            and depth in INTEGER_BITS
+            and max(np.abs(c).max() for c in track.chunks()) > 1.001
+        ):
+            raise InputError(f"{track.name} goes above full scale, which .{self.suffix} would clip; write .wav")
+        return track.copy(depth)
 
 
 def suffix_like(path: Path, robust: bool) -> str:

@@ -30,11 +30,11 @@ def opened(source: Source) -> Iterator[BinaryIO]:
     elif isinstance(source, str | os.PathLike):
         try:
             stream = open(source, "rb")  # noqa: SIM115 - errors of the caller's block are not ours
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise InputError(f"cannot read {os.fspath(source)}: {first_line(error)}") from error
         with stream:
             yield stream
-    elif hasattr(source, "read"):
+    elif hasattr(source, "read") and not isinstance(source, io.TextIOBase):
         yield source
     else:
         raise InputError(f"expected a path, bytes or an open binary file, not {type(source).__name__}")

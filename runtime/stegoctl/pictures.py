@@ -73,8 +73,10 @@ def _as_viewed(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
+        clear = np.asarray(image) == image.info.get("transparency", np.nan)
         values = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)
         image = Image.fromarray(np.clip(np.rint(values), 0, 255).astype(np.uint8))
+        image.putalpha(Image.fromarray(~clear))
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if profile or image.mode == "LAB":
         image = _to_srgb(image, profile)

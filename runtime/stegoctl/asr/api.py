@@ -143,10 +143,12 @@ class Whisper:
             raise InputError("give either --target or --untargeted")
         if encoding.lossy:
             raise InputError(f".{encoding.suffix} would damage the example; write .wav or .flac, and see --survive")
+        if output and report and Path(output).resolve() == Path(report).resolve():
+            raise InputError("--report must be another file than the output")
         for named in filter(None, (output, report)):
             check_output(named, force)
         source = read_audio(audio, max_seconds=LONGEST_ATTACK)
-        cover = source.copy("s16" if source.depth == "u8" else encoding.depth_for(source))
+        cover = source.copy("s16") if source.depth == "u8" else encoding.converted(source)
         stretch, pipelines = _stretch(cover, start, end), _pipelines(pipeline, cover)
         canvas = Canvas(cover, stretch)
         seconds = stretch[1] - stretch[0] if stretch else cover.seconds

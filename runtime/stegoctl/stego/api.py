@@ -100,10 +100,9 @@ class Stego:
             refuse_swapped(audio)
             raise
         wanted = read_secret(secret, exact, source)
-        depth = encoding.depth_for(source)
-        cover = source if source.depth == depth else source.copy(depth)
+        cover = encoding.converted(source)
         request = _Request(mode, wanted, key, snr, codec == "avif", encoding, monitor)
-        marked, placed, reached = self._mark(cover, request, self._clearing(cover, key, replace_hidden, monitor))
+        marked, placed, reached = self._mark(cover, self._cleared(cover, key, replace_hidden, monitor), request)
         with encode(marked, encoding) as saved:
             found = self._read_back(saved, placed, request)
             saved.seek(0)
@@ -143,8 +142,8 @@ class Stego:
             )
         return "waveform"
 
-    def _clearing(self, cover: Track, key: Key, allowed: bool, monitor: Monitor) -> Callable[[Track], None]:
-        """Refuse to overwrite an earlier payload unasked, and otherwise say how to wipe it."""
+    def _cleared(self, cover: Track, key: Key, allowed: bool, monitor: Monitor) -> Track:
+        """The cover, or if that is `allowed`, a copy with an earlier payload wiped."""
         from stegoctl.stego.robust import mode as robust
 
         in_samples = any(directory.openings(cover, key))
@@ -153,47 +152,55 @@ class Stego:
             raise InputError(
                 f"{cover.name} already holds a PixInWav picture, which cannot be taken out; start from the original"
             )
-        if (in_samples or in_spectrum) and not allowed:
+        if not (in_samples or in_spectrum):
+            return cover
+        if not allowed:
             raise InputError(
                 f"{cover.name} already holds something under this key; add --replace-hidden to overwrite it"
             )
+        track = cover.copy()
+        for opening in list(directory.openings(track, key)):
+            opening.erase()
+        if in_spectrum:
+            robust.erase(track, key, monitor)
+        return track
 
-        def clear(track: Track) -> None:
-            for opening in list(directory.openings(track, key)) if in_samples else []:
-                opening.erase()
-            if in_spectrum:
-                robust.erase(track, key, monitor)
+    def _mark(self, cover: Track, cleared: Track, request: _Request) -> tuple[Track, Placed, float]:
+        """Rounding and clipping add noise of their own, so the SNR is measured and, if short, made up.
 
-        return clear
-
-    def _mark(self, cover: Track, request: _Request, clear: Callable[[Track], None]) -> tuple[Track, Placed, float]:
-        """Rounding, clipping and wiping add noise of their own, so the SNR is measured and, if short, made up."""
-        from stegoctl.stego.robust.sender import DEFAULT_SNR
-
-        floor = request.snr or (DEFAULT_SNR if request.mode == "robust" else -math.inf)
+        What wiping added counts against a floor that the user gave, but not against a default one.
+        """
+        if request.snr and cleared is not cover and (left := measure_snr(cover, cleared)) < request.snr + 1:
+            raise CapacityError(f"wiping the earlier payload alone leaves {left:.0f} dB SNR; lower --snr")
         margin = fragile.MARGIN
         for _ in range(4):
-            marked = cover.copy()
-            clear(marked)
-            placed = self._place(marked, request, floor, margin)
-            if (reached := measure_snr(cover, marked)) >= floor:
+            placed = self._place(marked := cleared.copy(), request, margin)
+            reached = measure_snr(cover, marked)
+            counted = reached if request.snr or cleared is cover else measure_snr(cleared, marked)
+            if counted >= placed.floor:
                 return marked, placed, reached
-            margin = 2 * margin + floor - reached + 0.3
-        raise CapacityError(f"{floor:g} dB SNR cannot be reached in {cover.name}, only {reached:.1f}; lower --snr")
+            margin = 2 * margin + placed.floor - counted + 0.3
+        raise CapacityError(
+            f"{placed.floor:g} dB SNR cannot be reached in {cover.name}, only {reached:.1f}; lower --snr"
+        )
 
-    def _place(self, track: Track, request: _Request, floor: float, margin: float) -> Placed:
+    def _place(self, track: Track, request: _Request, margin: float) -> Placed:
         secret, key, monitor = request.secret, request.key, request.monitor
         threads = self.device.threads or os.cpu_count() or 1
         if request.mode == "robust":
             from stegoctl.stego.robust import mode as robust
 
-            return robust.hide(track, secret, key, floor + margin, request.encoding, threads, monitor)
+            return robust.hide(track, secret, key, request.snr, margin, request.encoding, threads, monitor)
         writer = fragile.Writer(track, key, request.snr, margin, monitor)
         if isinstance(secret, File):
             return writer.file(secret)
         if request.mode == "waveform":
             picture = self._waveforms[0].hide(track, secret, key, request.snr, monitor)
-            return Placed(picture, "lossless copies, dither and volume changes; not MP3, resampling or cuts")
+            return Placed(
+                picture,
+                "lossless copies, dither and volume changes; not MP3, resampling or cuts",
+                request.snr or -math.inf,
+            )
         return writer.avif(secret, threads) if request.avif else writer.picture(secret, self._networks(self._bundle.id))
 
     def _read_back(self, saved: BinaryIO, placed: Placed, request: _Request) -> Found:

@@ -116,9 +116,7 @@ def _corrected(canvas: np.ndarray, layer: bytes) -> np.ndarray:
 def to_layers(picture: Image.Image, budgets: list[int], threads: int) -> tuple[Image.Image, list[bytes]]:
     """The picture at the size that fits, and a layer for each budget. A layer not worth its bytes is empty."""
     if budgets[0] < LEAST_LAYER:
-        raise CapacityError(
-            "the audio is too short or too quiet to hold a picture in robust mode; 10 s of music will do"
-        )
+        raise CapacityError("no picture fits in robust mode; use longer audio, a lower --snr or a higher --bitrate")
     alpha = picture.mode == "RGBA"
     picture = fitted(picture, min(sum(budgets) * PIXELS_PER_BYTE, MAX_LAYERED_PIXELS) / (1 + alpha))
     pixels = np.asarray(picture)

@@ -118,3 +118,4 @@ class Placed:
 
     secret: Image.Image | File  # A picture at the size at which it will come back.
     survives: str
+    floor: float  # The SNR that it meant to keep.

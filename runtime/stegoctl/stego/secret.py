@@ -21,6 +21,8 @@ def read_secret(secret: SecretInput | None, exact: bool, cover: Track | None = N
             raise InputError(f"{cover.name if cover else 'the audio'} has no cover art in its tags")
         secret = cover.art
     if isinstance(secret, File):
+        if not isinstance(secret.data, bytes):
+            raise InputError("a File's data must be bytes")
         return File(secret.name, read_bytes(secret.data, MAX_FILE, secret.name))
     if exact:
         name = Path(describe(secret, "secret")).name

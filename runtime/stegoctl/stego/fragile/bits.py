@@ -44,7 +44,8 @@ class Plan:
         return np.minimum((level + self._head_start).astype(np.int32), self._most)
 
     def _noise(self, table: np.ndarray) -> float:
-        return float(step_noise(self.spacing << table[table > 0]).sum(dtype=np.float64)) * BLOCK
+        used = table > 0  # A change that can only go one way has four times the mean square.
+        return float(step_noise(self.spacing << table[used]) @ (BLOCK + 3 * self._loudness.clipped[used]))
 
     def _search(self, beyond: Callable[[np.ndarray], bool]) -> tuple[float, float]:
         """The levels just before and just after `beyond` turns true."""

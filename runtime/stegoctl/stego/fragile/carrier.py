@@ -30,9 +30,10 @@ class Loudness:
 
     level: np.ndarray  # Its deviation, or less where a quarter is much quieter, so that noise stays out of pauses.
     energy: np.ndarray
+    clipped: np.ndarray  # How many samples are at full scale, where a change can only go inward.
 
     def in_units_of(self, factor: float) -> "Loudness":
-        return Loudness(self.level * factor, self.energy * factor**2)
+        return Loudness(self.level * factor, self.energy * factor**2, self.clipped)
 
     @property
     def typical(self) -> float:
@@ -86,11 +87,12 @@ class Carrier:
             self.track.write(first * BLOCK, frames.reshape(-1, self.track.channels) / self.limit)
 
     def loudness(self) -> Loudness:
-        parts = [
-            (np.minimum(blocks.std(1), 3 * blocks.reshape(len(blocks), 4, -1).std(2).min(1)), np.square(blocks).sum(1))
-            for _, blocks in self.sweep()
-        ]
-        return Loudness(*(np.concatenate([[], *(part[i] for part in parts)]) for i in range(2)))
+        parts = [np.zeros((3, 0))]
+        for _, blocks in self.sweep():
+            level = np.minimum(blocks.std(1), 3 * blocks.reshape(len(blocks), 4, -1).std(2).min(1))
+            clipped = np.count_nonzero(np.abs(np.abs(blocks) - self.limit) < self.limit / 500, 1)
+            parts.append(np.stack([level, np.square(blocks).sum(1), clipped]))
+        return Loudness(*np.concatenate(parts, 1))
 
 
 def grids(track: Track) -> list[int]:
@@ -107,5 +109,5 @@ def prepare(track: Track) -> tuple[Carrier, Loudness]:
         raise CapacityError(f"{track.name} is silent, so there is no sound to hide anything in")
     if np.count_nonzero(loudness.largest_steps(100) >= 2) < MIN_BLOCKS:
         least = 2 * MIN_BLOCKS * BLOCK / track.channels / track.rate
-        raise CapacityError(f"{track.name} is too short: it needs about {least:.2f} s of sound or more")
+        raise CapacityError(f"{track.name} is too short or mostly silent: it needs about {least:.2f} s of sound")
     return Carrier(track, bits), loudness

@@ -62,19 +62,21 @@ class Writer:
 
     def picture(self, picture: Image.Image, networks: Networks) -> Placed:
         carrier, loudness = prepare(self.track)
-        snr = (self.snr or picture_snr(loudness, picture.width * picture.height)) + self.margin
+        floor = self.snr or picture_snr(loudness, picture.width * picture.height)
+        snr = floor + self.margin
         small = symbols.shrunk(picture, symbols.room(loudness, snr) / (1.3 if picture.mode == "RGBA" else 1))
         dither = self._finish(
             carrier, lambda own: symbols.hide(carrier, loudness, small, snr, networks, own, self.monitor)
         )
-        return Placed(small, LOSSLESS + (dither and ", and 16-bit dither with some blur") + FRAGILE)
+        return Placed(small, LOSSLESS + (dither and ", and 16-bit dither with some blur") + FRAGILE, floor)
 
     def avif(self, picture: Image.Image, threads: int) -> Placed:
         carrier, loudness = prepare(self.track)
-        plan = bits.Plan(loudness, (self.snr or picture_snr(loudness, picture.width * picture.height)) + self.margin)
+        floor = self.snr or picture_snr(loudness, picture.width * picture.height)
+        plan = bits.Plan(loudness, floor + self.margin)
         small, data = avif.to_file(picture, plan.capacity, threads)
         self._finish(carrier, lambda own: bits.hide(carrier, plan, Kind.AVIF, data, own, self.monitor))
-        return Placed(small, LOSSLESS + FRAGILE)
+        return Placed(small, LOSSLESS + FRAGILE, floor)
 
     def file(self, file: File) -> Placed:
         carrier, loudness = prepare(self.track)
@@ -85,10 +87,8 @@ class Writer:
         if len(data) < plan.capacity / 8:  # There is room to spare for steps that withstand dither.
             plan = max(bits.Plan(loudness, snr, bits.STURDY), plan, key=lambda option: option.capacity >= len(data))
         dither = self._finish(carrier, lambda own: bits.hide(carrier, plan, Kind.FILE, data, own, self.monitor))
-        return Placed(
-            file,
-            LOSSLESS + ", small local damage" + (", 16-bit dither" if dither and plan.spacing > 1 else "") + FRAGILE,
-        )
+        also = ", 16-bit dither" if dither and plan.spacing > 1 else ""
+        return Placed(file, f"{LOSSLESS}, small local damage{also}{FRAGILE}", self.snr or FILE_SNR)
 
 
 def reveal(track: Track, key: Key, lookup: Callable[[bytes], Networks], monitor: Monitor) -> Found | None:

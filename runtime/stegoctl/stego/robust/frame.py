@@ -17,6 +17,9 @@ LAYERS = 4
 MAX_LAYER = 1 << 18
 HEADER_BYTES = 2 + NONCE + 2 + 3 * LAYERS + 4
 
+# Bits that are zero in the header of any short clip, which has few tiles to learn it from.
+SHORT_ZEROS = b"\xfe\xfc" + bytes(NONCE) + b"\xff\xe0" + b"\xff\xe0\0" * 2 + b"\xff" * 3 + b"\xff\xe0\0"
+
 
 class Lane(NamedTuple):
     """The symbols that one layer has in every tile."""

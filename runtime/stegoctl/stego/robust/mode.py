@@ -32,19 +32,27 @@ def capacity(track: Track, key: Key, snr: float | None, monitor: Monitor) -> tup
 
 
 def hide(
-    track: Track, secret: Image.Image | File, key: Key, snr: float, output: Encoding, threads: int, monitor: Monitor
+    track: Track,
+    secret: Image.Image | File,
+    key: Key,
+    snr: float | None,
+    margin: float,
+    output: Encoding,
+    threads: int,
+    monitor: Monitor,
 ) -> Placed:
-    sender = Sender(track, layout_for(key), snr, monitor)
+    floor = snr or DEFAULT_SNR
+    sender = Sender(track, layout_for(key), floor + margin, monitor)
     budgets = sender.budgets(Kind.FILE if isinstance(secret, File) else Kind.AVIF, sender.rehearse(output))
     if isinstance(secret, File):
         if len(data := secret.pack()) > budgets[0]:
             raise secret.too_large(budgets[0])
         sender.send(Kind.FILE, [data])
-        return Placed(secret, SURVIVES + " and small cuts")
+        return Placed(secret, SURVIVES + " and small cuts", floor)
     monitor("compressing", 0, 1)
     picture, layers = avif.to_layers(secret, budgets, threads)
     sender.send(Kind.AVIF, layers)
-    return Placed(picture, SURVIVES + " and cuts; more damage gives a coarser picture")
+    return Placed(picture, SURVIVES + " and cuts; more damage gives a coarser picture", floor)
 
 
 def found_in(payload: Payload) -> Found:

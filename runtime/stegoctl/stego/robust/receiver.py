@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -93,7 +94,8 @@ class Receiver:
         lane, code = Lane(0, self.layout.header), frame.header_code()
         offsets = reading.cycles[0][:, lane.symbols] - self.layout.header_dither[reading.tiles % CYCLE]
         evidence = _gather(lane, code, reading.tiles, reading.trust[0][:, lane.symbols] * agreement(offsets))
-        header = next(filter(None, map(Header.unpack, code.decode(evidence))), None)
+        guesses = chain(code.decode(evidence), code.decode(evidence, frame.SHORT_ZEROS))
+        header = next(filter(None, map(Header.unpack, guesses)), None)
         if header is None:
             return None
         known = header in self._payloads  # Putting it back makes it the newest.

@@ -41,6 +41,7 @@ SONG = 40  # Tiles in 30 s: the base layer can be read from any this many.
 # The share of the rehearsal's information that each layer uses. The rest is margin for harsher codecs.
 LOADS = (0.25, 0.46, 0.46, 0.56)
 FILE_LOAD = 0.55
+HEADER_NEEDS = 230  # Bits of information, for the 140 of a short clip's header that are not known.
 
 
 def split_streams(samples: np.ndarray, swapped: bool) -> np.ndarray:
@@ -155,6 +156,13 @@ class Sender:
     def budgets(self, kind: Kind, held: np.ndarray) -> list[int]:
         """The bytes that each layer can hold, given a rehearsal."""
         live = min(len(self._live), CYCLE) - 0.5
+        if (header := held[0, self.layout.header].sum()) * live < HEADER_NEEDS:
+            needed = (
+                f"about {math.ceil(TILE_SECONDS * HEADER_NEEDS / header) + 1} s of it" if header > 2 else "other audio"
+            )
+            raise CapacityError(
+                f"{self.cover.name} is too short for robust mode at this SNR and bit rate: it needs {needed}"
+            )
         split = live > 2 * SONG
         lanes = frame.lanes(self.layout, kind, split)
         heard = [min(live, SONG), live / 2 if split else live, live, live]

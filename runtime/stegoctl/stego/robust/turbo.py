@@ -59,11 +59,15 @@ class Code:
         parities = np.stack([_parities(bits), _parities(bits[self._interleaver])], 1)
         return np.concatenate([bits, parities.ravel()])[self._sent]
 
-    def decode(self, evidence: np.ndarray) -> Iterator[bytes]:
-        """Ever better guesses, from log(P(0) / P(1)) for each coded bit. The caller knows a right one."""
+    def decode(self, evidence: np.ndarray, zeros: bytes = b"") -> Iterator[bytes]:
+        """Ever better guesses, from log(P(0) / P(1)) for each coded bit. The caller knows a right one.
+
+        `zeros` has a one for each data bit that is taken to be zero.
+        """
         mother = np.zeros((5, self._size), np.float32)
         mother.ravel()[self._sent] = np.clip(evidence, -12, 12)
         mother[0, self.bits :] = SURE
+        mother[0, np.flatnonzero(np.unpackbits(np.frombuffer(zeros, np.uint8)))] = SURE
         halves = _Half(mother[1::2]), _Half(mother[2::2])
         second, confidence = np.zeros(self._size, np.float32), 0.0
         for _ in range(ITERATIONS):
