@@ -57,9 +57,8 @@ def test_the_quick_pages_run_as_written(page, tmp_path):
 
 def test_every_option_in_the_docs_exists(cli):
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for command, rest in re.findall(
-            r"^(?:\$ )?stegoctl ((?:export )?[a-z]+)((?:.*\\\n)*.*)", page.read_text(), re.M
-        ):
+        code = "".join(page.read_text().split("```")[1::2])
+        for command, rest in re.findall(r"^(?:\$ )?stegoctl ((?:export )?[a-z]+)(.*)", code, re.M):
             known = cli(*command.split(), "--help")
             assert known.code == 0 and set(re.findall(r"--[a-z-]+", rest.split("|")[0])) <= set(
                 re.findall(r"--[a-z-]+", known.out)

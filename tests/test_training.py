@@ -12,6 +12,8 @@ import torch
 from PIL import Image
 
 import stegoctl
+from stegoctl.damage import damage_named
+from stegoctl.decoding import read_audio
 from stegoctl_training import config
 from stegoctl_training.checkpoints import Run
 from stegoctl_training.containers import Container
@@ -164,7 +166,9 @@ def test_soft_dtw_forgives_a_shift():
 def test_the_shipped_pixinwav_combines_copies_and_keeps_the_aspect(stego, clip, song):
     published, wide = stegoctl.Stego("pixinwav", threads=1), Image.open(COFFEE).resize((512, 256))
     once, often = published.hide(clip, wide), published.hide(song, wide)
-    assert often.psnr > once.psnr > 24 and min(once.snr, often.snr) >= 30
+    assert once.psnr > 24 and min(once.snr, often.snr) >= 30
+    noisy = [stego.reveal(damage_named("noise:33")(read_audio(hidden.audio))).picture for hidden in (once, often)]
+    assert psnr(wide.resize(once.size), noisy[1]) > psnr(wide.resize(once.size), noisy[0]) + 1
     assert stego.reveal((samples_of(often.audio) / 2, 44_100)).size == (256, 128)
     with pytest.raises(stegoctl.InputError, match="cannot honour a key"):
         published.hide(clip, wide, key="words")

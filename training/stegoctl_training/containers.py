@@ -60,11 +60,11 @@ class Container:
         spectrum = torch.fft.rfft(frames, self.period)[..., : self.bins]
         return spectrum.real, spectrum.imag
 
-    def _fourier_adjoint(self, real: Tensor, imaginary: Tensor) -> Tensor:
+    def _inverse(self, real: Tensor, imaginary: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
-            return real @ (angles := self._angles().T).cos() - imaginary @ angles.sin()
+            return real @ (angles := self._angles().T).cos() - imaginary @ angles.sin() - real[..., :1] / 2
         waves = torch.fft.irfft(torch.complex(real, imaginary), self.period)[..., : self.frame]
-        return waves * (self.period / 2) + real[..., :1] / 2
+        return waves * (self.period / 2)
 
     def _half_shift(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """A cosine transform is a Fourier transform about a point half a sample earlier."""
@@ -96,7 +96,7 @@ class Container:
             cos, sin = turn.cos(), turn.sin()
             added = (gain * (real * cos - imaginary * sin) - real, gain * (real * sin + imaginary * cos) - imaginary)
         window = self._window(real)
-        waves = overlap_add(self._fourier_adjoint(*added) * window, self.hop)
+        waves = overlap_add(self._inverse(*added) * window, self.hop)
         cover = overlap_add((window**2).expand(1, self.count, -1), self.hop) * (self.frame / 2)
         # Few frames overlap at the ends, and dividing by so little would make a click there.
         return (waves / cover.clamp(min=self.frame / self.hop / 2))[:, self.margin : self.margin + CLIP]
