@@ -118,7 +118,7 @@ def main() -> None:
     subset = [cases[2], cases[5], cases[8]]  # The three shortest clips.
     parts = {
         "holds": lambda: holds(stegoctl.Whisper(threads=options.threads), cases),
-        "sooner": lambda: sooner(stegoctl.Whisper(threads=options.threads), subset),
+        "sooner": lambda: sooner(stegoctl.Whisper(threads=options.threads), [cases[0], cases[4], cases[6]]),
         "untargeted": lambda: untargeted(stegoctl.Whisper(threads=options.threads), clips),
         "perceptual": lambda: perceptual(stegoctl.Whisper(threads=options.threads), subset),
         "small": lambda: holds(stegoctl.Whisper("openai/whisper-small", threads=options.threads), subset, PACKAGES[:3]),

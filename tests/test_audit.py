@@ -101,7 +101,7 @@ def test_ray_gives_the_same_results_though_a_worker_is_killed(corpus, audited, t
                     child.send_signal(signal.SIGKILL)
                     killed.append(child)
 
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_worker_niceness="0")
     address = ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1").address_info["address"]
     try:
         (killer := threading.Thread(target=kill_one)).start()
