@@ -118,9 +118,11 @@ def test_token_and_limits(cli, clip):
         form = {"Content-Type": "multipart/form-data; boundary=x"}
         assert client.post("/capacity", content=iter([part, bytes(2 << 20)]), headers=form).status_code == 413
         with socket.create_connection(("127.0.0.1", urlsplit(str(client.base_url)).port)) as slow:
-            slow.sendall(b"POST /capacity HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sesame\r\n")
-            slow.sendall(b"Content-Type: multipart/form-data; boundary=x\r\nContent-Length: 999\r\n\r\n")
-            client.get("/health")
+            slow.sendall(
+                b"POST /capacity HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sesame\r\n"
+                b"Expect: 100-continue\r\nContent-Type: multipart/form-data; boundary=x\r\nContent-Length: 999\r\n\r\n"
+            )
+            assert b"100 Continue" in slow.recv(99)  # It now holds the one place in the queue.
             assert post(client, "/capacity", clip).status_code == 429
 
 

@@ -1,7 +1,6 @@
 """The change to the STFT magnitudes that is being optimised. Its state stays on the device."""
 
 import numpy as np
-from scipy.ndimage import maximum_filter, uniform_filter
 
 from stegoctl.asr.frontend import FRAME, HANN, HOP, framed
 from stegoctl.asr.model import Model
@@ -15,6 +14,12 @@ MASKED_BIAS, MASKED_RADIUS = 0.3, 0.3  # The same two, under a masking threshold
 
 def scalar(value: float) -> np.ndarray:
     return np.array([value], np.float32)
+
+
+def _around(plane: np.ndarray) -> np.ndarray:
+    """Each cell of (1, bins, frames) and its eight neighbours, along a new first axis."""
+    padded, (_, bins, frames) = np.pad(plane, ((0, 0), (1, 1), (1, 1)), "edge"), plane.shape
+    return np.stack([padded[:, up : up + bins, on : on + frames] for up in range(3) for on in range(3)])
 
 
 class Perturbation:
@@ -37,7 +42,7 @@ class Perturbation:
         self.state: dict[str, Tensor] = {}
         self.set(phase=np.stack([np.cos(angles), np.sin(angles)]), envelope=(np.clip(fade, 0, 1) / overlap)[None, None])
         self.set(change=0 * self.magnitudes, mean=0 * self.magnitudes, square=0 * self.magnitudes)
-        smooth = uniform_filter(self.magnitudes, (1, 3, 3))
+        smooth = _around(self.magnitudes).mean(0)
         self.set(ease=(smooth + np.median(smooth) + 1e-4) ** QUIET_BIAS)
         self.set(limit=np.full_like(self.magnitudes, 1e9), noise=np.zeros((1, 1, len(places))))
         self._threshold: np.ndarray | None = None
@@ -87,7 +92,7 @@ class Perturbation:
         self.steps += 1
         if self._threshold is not None:
             # A bin's change leaks into its neighbours, so limits tighten round any excess, and ease elsewhere.
-            excess = maximum_filter(self._excess(), (1, 3, 3))
+            excess = _around(self._excess()).max(0)
             self.set(
                 limit=np.minimum(fetch(self.state["limit"]) / np.clip(excess / 0.9, 0.98, 1.5), self._threshold * 3)
             )

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from threading import Event
+from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO, Literal
 
 from PIL import Image
@@ -25,6 +26,7 @@ from stegoctl.stego.fragile import mode as fragile
 from stegoctl.stego.keys import PUBLIC, Key, KeyInput, as_key
 from stegoctl.stego.networks import Networks
 from stegoctl.stego.results import Capacity, HideResult, Mode, RevealResult, Room
+from stegoctl.stego.robust import SHORTEST
 from stegoctl.stego.secret import SecretInput, read_secret, refuse_swapped
 from stegoctl.stego.waveform import WaveformModel
 from stegoctl.track import Track
@@ -34,7 +36,13 @@ if TYPE_CHECKING:
 
 DEFAULT_BUNDLE = "undertone"
 KINDS = networks.KIND, waveform.KIND
-LOOKS = 6  # Stretches of a long file that are searched for an earlier robust payload.
+
+
+def _robust() -> ModuleType:
+    """Imported late, since it brings SciPy."""
+    from stegoctl.stego.robust import mode
+
+    return mode
 
 
 @dataclass(frozen=True)
@@ -144,10 +152,8 @@ class Stego:
 
     def _cleared(self, cover: Track, key: Key, allowed: bool, monitor: Monitor) -> Track:
         """The cover, or if that is `allowed`, a copy with an earlier payload wiped."""
-        from stegoctl.stego.robust import mode as robust
-
         in_samples = any(directory.openings(cover, key))
-        in_spectrum = any(sighting.payload for _, _, sighting in robust.sightings(cover, key, monitor, LOOKS))
+        in_spectrum = cover.seconds >= SHORTEST and _robust().holds(cover, key, monitor)
         if any(model.holds(cover, key) for model in self._waveforms):
             raise InputError(
                 f"{cover.name} already holds a PixInWav picture, which cannot be taken out; start from the original"
@@ -162,7 +168,7 @@ class Stego:
         for opening in list(directory.openings(track, key)):
             opening.erase()
         if in_spectrum:
-            robust.erase(track, key, monitor)
+            _robust().erase(track, key, monitor)
         return track
 
     def _mark(self, cover: Track, cleared: Track, request: _Request) -> tuple[Track, Placed, float]:
@@ -188,9 +194,7 @@ class Stego:
         secret, key, monitor = request.secret, request.key, request.monitor
         threads = self.device.threads or os.cpu_count() or 1
         if request.mode == "robust":
-            from stegoctl.stego.robust import mode as robust
-
-            return robust.hide(track, secret, key, request.snr, margin, request.encoding, threads, monitor)
+            return _robust().hide(track, secret, key, request.snr, margin, request.encoding, threads, monitor)
         writer = fragile.Writer(track, key, request.snr, margin, monitor)
         if isinstance(secret, File):
             return writer.file(secret)
@@ -219,9 +223,7 @@ class Stego:
             return fragile.reveal(track, key, self._networks, monitor)
         if mode == "waveform":
             return next(filter(None, (model.reveal(track, key, monitor) for model in self._waveforms)), None)
-        from stegoctl.stego.robust import mode as robust
-
-        return robust.reveal(track, key, monitor)
+        return _robust().reveal(track, key, monitor) if track.seconds >= SHORTEST else None
 
     def reveal(
         self,
@@ -259,8 +261,6 @@ class Stego:
         cancel: Event | None = None,
     ) -> Capacity:
         """What each mode can hold in `audio`, at `snr` or at the mode's own default."""
-        from stegoctl.stego.robust import mode as robust
-
         check_snr(snr)
         track = read_audio(audio)
         track = track.copy("s16") if track.depth == "lossy" else track
@@ -275,7 +275,7 @@ class Stego:
 
         rooms = (
             room(lambda: fragile.capacity(track, snr)),
-            room(lambda: robust.capacity(track, PUBLIC, snr, Monitor(progress, cancel))),
+            room(lambda: _robust().capacity(track, PUBLIC, snr, Monitor(progress, cancel))),
         )
         if rooms[0].reason and rooms[1].reason:
             raise CapacityError(rooms[0].reason)

@@ -19,7 +19,7 @@ from stegoctl.stego.robust.sender import DEFAULT_SNR, Sender, add_at_own_rate, s
 from stegoctl.stego.robust.transform import RATE
 from stegoctl.track import Track
 
-SHORTEST = 2.0  # Seconds. In less, not even a header can be read.
+LOOKS = 3  # Stretches of a long file that are searched for an earlier payload, which fills all of it.
 SURVIVES = "MP3 and other codecs at 128k, volume changes, resampling, a mono downmix"
 
 
@@ -75,13 +75,15 @@ def _stretches(track: Track, most: int | None = None) -> Iterator[tuple[int, np.
 def sightings(
     track: Track, key: Key, monitor: Monitor, most: int | None = None
 ) -> Iterator[tuple[int, np.ndarray, Sighting]]:
-    if track.seconds < SHORTEST:
-        return
     receiver = Receiver(layout_for(key))
     for start, samples in _stretches(track, most):
         monitor("searching", start, track.frames)
         for sighting in receiver.sight(samples):
             yield start, samples, sighting
+
+
+def holds(track: Track, key: Key, monitor: Monitor) -> bool:
+    return any(sighting.payload for _, _, sighting in sightings(track, key, monitor, LOOKS))
 
 
 def reveal(track: Track, key: Key, monitor: Monitor) -> Found | None:
