@@ -7,7 +7,7 @@ import numpy as np
 from stegoctl.asr.frontend import DYNAMIC_RANGE, as_heard
 from stegoctl.asr.goals import Stretch
 from stegoctl.asr.model import Model
-from stegoctl.asr.results import AttackResult
+from stegoctl.asr.results import AttackResult, Step
 from stegoctl.encoding import Encoding, encode
 from stegoctl.reports import Html, chart, heatmap, page, player, table, tag
 from stegoctl.track import Track
@@ -40,7 +40,8 @@ def attack_report(model: Model, result: AttackResult, cover: Track, example: Tra
         *result.heard.items(),
         *((f"the real {name}", text) for name, text in result.checks.items()),
     ]
-    decoded = (step for step in result.history if step.transcript is not None)
+    start = Step(0, 0, result.history[0].snr if result.history else result.snr, result.original)
+    decoded = (step for step in (start, *result.history) if step.transcript is not None)
     changes = [next(steps) for _, steps in groupby(decoded, lambda step: step.transcript)]
     return page(
         "Adversarial audio for Whisper",
