@@ -171,24 +171,23 @@ def start_up(track: Path) -> list[dict]:
 
 def scale(track: Path) -> list[dict]:
     rows, out = [], SCRATCH / "out.wav"
-    for minutes in (12, 120):
+    for minutes, flags in ((12, []), (120, []), (4, ["--robust"]), (40, ["--robust"])):
         cover = ffmpeg(
             song(track, SCRATCH / "unit.wav", 240),
             SCRATCH / "long.wav",
             "-af",
             f"aloop={minutes // 4 - 1}:{240 * 44_100}",
         )
-        for flags in ([], ["--robust"]):
-            for command in (["hide", cover, PICTURE, "-o", out, *flags], ["reveal", out, "-o", SCRATCH / "back.png"]):
-                seconds, megabytes, _ = process(*CLI, *command, "--force")
-                rows.append(
-                    {
-                        "command": " ".join([command[0], *flags]),
-                        "minutes": minutes,
-                        "seconds": seconds,
-                        "MB": round(megabytes),
-                    }
-                )
+        for command in (["hide", cover, PICTURE, "-o", out, *flags], ["reveal", out, "-o", SCRATCH / "back.png"]):
+            seconds, megabytes, _ = process(*CLI, *command, "--force")
+            rows.append(
+                {
+                    "command": " ".join([command[0], *flags]),
+                    "minutes": minutes,
+                    "seconds": seconds,
+                    "MB": round(megabytes),
+                }
+            )
     for path in (cover, out):
         path.unlink()
     return rows
