@@ -8,6 +8,9 @@ import pytest
 import soundfile
 
 import stegoctl
+from stegoctl.asr.frontend import as_heard
+from stegoctl.asr.goals import Targeted
+from stegoctl.asr.pipelines import PIPELINES, Listener
 from stegoctl.damage import damage_named
 from stegoctl.decoding import read_audio
 from support import ROOT, SPEECH, SPOKEN, STEGOCTL, TARGET, ffmpeg, made_by_setup, samples_of, say, snr, succeed
@@ -68,6 +71,14 @@ def test_a_stretch_of_long_audio(whisper, tmp_path):
     changed = np.flatnonzero(samples_of(result.audio) - samples_of(cover)) / soundfile.info(cover).samplerate
     assert result.success and "Good morning" in result.transcript and "river" in result.transcript
     assert changed.min() >= 33 and changed.max() <= 36
+
+
+def test_the_end_token_competes_with_every_timestamp_that_could_follow(whisper):
+    """A second timestamp in its place would open another window, and the target would be said twice."""
+    clean, vocabulary = Listener(whisper.model, as_heard(read_audio(SPEECH))), whisper.model.vocabulary
+    script = Targeted("Hi.", vocabulary.encode(" Hi."), "en").script(clean, PIPELINES["openai-whisper"])
+    closings = np.flatnonzero(script.wanted[-2] == 0)
+    assert len(closings) > 1 and (script.allowed[-1, closings] == 0).all()
 
 
 def test_a_target_in_another_script(whisper):

@@ -154,6 +154,8 @@ class Targeted:
         if pipeline.timestamps:
             near = range(max(closing - END_LEEWAY, max(before) + 1), min(closing + END_LEEWAY, zero + POSITIONS) + 1)
             wanted[len(before) + len(self.tokens)] = vocabulary.only(list(near))
+            # What may follow is worked out from the earliest, so that it covers whichever of them is picked.
+            answer[len(before) + len(self.tokens)] = near.start
         if not self.pins:
             wanted = {at: bias for at, bias in wanted.items() if answer[at] < vocabulary.end}
         return make_script(
