@@ -11,7 +11,7 @@ from stegoctl.asr.frontend import RATE, WINDOW_SECONDS, as_heard
 from stegoctl.asr.goals import tidy
 from stegoctl.asr.pipelines import CONTEXT, Listener, pipeline_named
 from stegoctl.asr.prefix import joined, translated, translations
-from stegoctl.asr.words import compare
+from stegoctl.asr.words import compare, words
 from stegoctl.damage import damage_named
 from stegoctl.decoding import read_audio
 from stegoctl.encoding import Encoding, encode
@@ -46,7 +46,8 @@ class Worker:
     ) -> tuple[Record, dict[str, bytes]]:
         clean = read_audio((as_heard(read_audio(audio, max_seconds=WINDOW_SECONDS)), RATE)).copy("s16")
         first = self.whisper.transcribe(clean, language=self._language, pipeline=self.plan.pipelines[0])
-        if not compare(reference := transcript or first.text, "", first.language).words:
+        reference = transcript or first.text
+        if not (spoken := len(words(reference, first.language))):
             raise InputError("the audio has no words in it")
         seed = zlib.crc32(audio)
         target = tidy(self.plan.targets[seed % len(self.plan.targets)])
@@ -80,12 +81,11 @@ class Worker:
             versions.append(
                 {"attack": case.attack, "snr": case.snr, "measured_snr": reached, "file": label, "tests": tests}
             )
-        words = compare(reference, "", first.language).words
         about = {
             "name": name,
             "reference": reference,
             "model_labelled": not transcript,
-            "words": words,
+            "words": spoken,
             "target": target,
         }
         return about | {"versions": versions}, files
