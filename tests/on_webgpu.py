@@ -2,10 +2,12 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import stegoctl
+from stegoctl.asr.weights import HALF
 from stegoctl.providers import CPU, choose_device, fetch
 from stegoctl_export.whisper.export import probe
 from support import COFFEE, psnr
@@ -13,27 +15,27 @@ from support import COFFEE, psnr
 found = {"auto": choose_device("auto").provider}
 for bundle in ("undertone", "pixinwav"):
     cpu, gpu = (stegoctl.Stego(bundle, device=device) for device in ("cpu", "webgpu"))
-    found[bundle] = [
-        psnr(COFFEE, b.reveal(a.hide(sys.argv[1], COFFEE).audio).picture)
-        for a, b in ((cpu, cpu), (cpu, gpu), (gpu, cpu))
-    ]
+    with ThreadPoolExecutor() as pool:
+        pairs = (cpu, cpu), (cpu, gpu), (gpu, cpu), (gpu, gpu)
+        results = pool.map(lambda pair: pair[1].reveal(pair[0].hide(sys.argv[1], COFFEE).audio), pairs)
+        found[bundle] = [psnr(COFFEE, result.picture) for result in results]
     found["provider"] = gpu.provider
 
 noises = []
 for device in ("cpu", "webgpu"):
     model = stegoctl.Whisper(device=device).model
     objective, _ = probe(model, exact=False)
-    for _ in range(3):
+    for _ in range(6):
         objective.noise.descend(gradient := objective.gradient())
     noises.append(objective.noise.samples())
 found["agreement"] = float(np.corrcoef(*noises)[0, 1])
-name, feeds = objective.call()
-held = model.feeds(feeds) | objective.noise.state | {"mel_grad": gradient}
+found["replaying"], found["half"] = objective.stepper.replay.replaying, model.half
+
+graphs = [model.graph(name) for name in ("gradient", HALF + "gradient", "front", "update")]
+held = model.feeds(objective.feeds()) | objective.noise.state | {"mel_grad": gradient}
 found["on the host"] = [key for key, value in held.items() if isinstance(value, np.ndarray)]
 held["stride"], held["floor"], held["base"] = np.ones(1, "f"), np.ones(1, "f"), fetch(held["noise"])
-nodes = [node for graph in (name, "front", "update") for node in model.graph(graph).profile(held)]
-found["nodes"], found["on the cpu"] = (
-    len(nodes),
-    sorted({operator for operator, provider, _ in nodes if provider == CPU}),
-)
+nodes = [node for graph in graphs for node in graph.profile(held)]
+found["nodes"] = len(nodes)
+found["on the cpu"] = sorted({operator for operator, provider, _ in nodes if provider == CPU})
 print(json.dumps(found))

@@ -10,7 +10,8 @@ from typing import Any
 import stegoctl_models
 from stegoctl.errors import ModelError, first_line
 from stegoctl.files import PathLike
-from stegoctl.providers import Device, Graph
+from stegoctl.graphs import Graph
+from stegoctl.providers import Device
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -4,11 +4,12 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL.Image import Image
 
 from stegoctl.errors import InputError
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from stegoctl.track import Track
 
 PERFECT_DB = 100.0  # Stands for infinity, which JSON cannot hold.
@@ -22,14 +23,19 @@ def energy(samples: np.ndarray) -> float:
     return float(np.square(samples).sum(dtype=np.float64))
 
 
-def psnr(original: Image | np.ndarray, result: Image | np.ndarray) -> float:
+def relative_error(result: np.ndarray, reference: np.ndarray) -> float:
+    """The mean difference over the mean size. It is not the largest, since a value on a boundary may flip."""
+    return float(np.abs(result - reference).mean()) / max(float(np.abs(reference).mean()), 1e-30)
+
+
+def psnr(original: "Image | np.ndarray", result: "Image | np.ndarray") -> float:
     """Over all planes of two pictures with values from 0 to 255."""
     first, second = np.asarray(original).ravel(), np.asarray(result).ravel()
     pieces = (slice(start, start + 2**22) for start in range(0, first.size, 2**22))
     return decibels(255.0**2 * first.size, sum(energy(first[p].astype(np.float32) - second[p]) for p in pieces))
 
 
-def ssim(original: Image | np.ndarray, result: Image | np.ndarray) -> float:
+def ssim(original: "Image | np.ndarray", result: "Image | np.ndarray") -> float:
     """Structural similarity of two RGB pictures, with scikit-image's default settings."""
     from scipy.ndimage import uniform_filter
 

@@ -2,20 +2,16 @@
 
 import contextlib
 import io
-import json
 import os
-import tempfile
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from stegoctl.errors import DeviceError, ModelError, first_line, needs_extra
+from stegoctl.errors import DeviceError, first_line, needs_extra
 
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 GPU_INSTALL = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
@@ -58,7 +54,8 @@ class Device:
     index: int = 0
     threads: int = 0
 
-    def session(self, model: bytes, trace: str | None = None) -> Any:
+    def session(self, model: bytes, trace: str | None = None, record: bool = False) -> Any:
+        """With `record`, a GPU keeps the first run's commands and repeats them."""
         ort = onnxruntime()
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
@@ -68,10 +65,21 @@ class Device:
         if trace:
             options.enable_profiling, options.profile_file_prefix = True, trace
         if self.provider == WEBGPU:
-            options.add_provider_for_devices(_webgpu_adapters()[self.index : self.index + 1], {})
+            settings = {"enableGraphCapture": str(int(record)), "enableMatmulFp32Accumulation": "1"}
+            options.add_provider_for_devices(_webgpu_adapters()[self.index : self.index + 1], settings)
             return ort.InferenceSession(model, options, enable_fallback=False)
-        settings = {"device_id": self.index} if self.provider == CUDA else {}
-        return ort.InferenceSession(model, options, [(self.provider, settings)], enable_fallback=False)
+        settings = {
+            "device_id": str(self.index),
+            "enable_cuda_graph": str(int(record)),
+            "use_tf32": "0",  # Its 10 bits cannot hold the 80 dB of Whisper's spectrogram.
+            "cudnn_conv_algo_search": "HEURISTIC",  # Every clip and picture has a shape of its own.
+        }
+        provider = self.provider, settings if self.provider == CUDA else {}
+        return ort.InferenceSession(model, options, [provider], enable_fallback=False)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.provider in (CUDA, WEBGPU)
 
     @property
     def memory(self) -> str:
@@ -81,7 +89,7 @@ class Device:
     def put(self, array: np.ndarray) -> Tensor:
         """Copy an array that many runs will read to the device, once."""
         array = np.ascontiguousarray(array)
-        if self.memory == "cpu":
+        if not self.is_gpu:
             return array
         return onnxruntime().OrtValue.ortvalue_from_numpy(array, self.memory, self.index)
 
@@ -144,51 +152,3 @@ def _has_real_webgpu() -> bool:
     if not (find_spec("onnxruntime_ep_webgpu") and hasattr(onnxruntime(), "get_ep_devices")):
         return False
     return any(adapter.device.type.name == "GPU" for adapter in _webgpu_adapters()) and fault(WEBGPU) is None
-
-
-class Graph:
-    """A loaded graph. Safe to run from several threads."""
-
-    def __init__(self, model: bytes, device: Device) -> None:
-        self.device, self._model = device, model
-        try:
-            self._session = device.session(model)
-        except Exception as error:
-            raise ModelError(f"ONNX Runtime cannot load a graph on {device.provider}: {first_line(error)}") from error
-        self.inputs = [entry.name for entry in self._session.get_inputs()]
-        self.outputs = [entry.name for entry in self._session.get_outputs()]
-
-    def run(self, feeds: Mapping[str, Tensor], host: Sequence[str] | None = None) -> dict[str, Tensor]:
-        """Run on the feeds that the graph names. Given `host`, all other outputs stay on the device."""
-        chosen = {name: feeds[name] for name in self.inputs}
-        try:
-            if self.device.memory == "cpu":
-                return dict(zip(self.outputs, self._session.run(None, chosen), strict=True))
-            return self._run_bound(chosen, self.outputs if host is None else host)
-        except Exception as error:
-            raise DeviceError(f"a graph failed on {self.device.provider}: {first_line(error)}") from error
-
-    def _run_bound(self, feeds: dict[str, Tensor], host: Sequence[str]) -> dict[str, Tensor]:
-        binding = self._session.io_binding()
-        for name, value in feeds.items():
-            if isinstance(value, np.ndarray):
-                binding.bind_cpu_input(name, np.ascontiguousarray(value))
-            else:
-                binding.bind_ortvalue_input(name, value)
-        for name in self.outputs:
-            binding.bind_output(name, *(("cpu",) if name in host else (self.device.memory, self.device.index)))
-        self._session.run_with_iobinding(binding)
-        binding.clear_binding_inputs()  # The outputs keep the binding alive, and it would keep these.
-        results = dict(zip(self.outputs, binding.get_outputs(), strict=True))
-        for value in results.values():
-            value.owner = self._session  # Its memory is the session's, which must not be freed first.
-        return {name: value.numpy() if name in host else value for name, value in results.items()}
-
-    def profile(self, feeds: Mapping[str, Tensor]) -> list[tuple[str, str, int]]:
-        """The operator, provider and microseconds of every node in one run."""
-        with tempfile.TemporaryDirectory() as folder:
-            session = self.device.session(self._model, str(Path(folder) / "trace"))
-            session.run(None, {name: fetch(feeds[name]) for name in self.inputs})
-            events = json.loads(Path(session.end_profiling()).read_text())
-        nodes = (event for event in events if "provider" in event.get("args", {}))
-        return [(node["args"]["op_name"], node["args"]["provider"], node["dur"]) for node in nodes]

@@ -16,8 +16,12 @@ _serial = itertools.count()
 class Value:
     """A tensor: an input, a constant, or an output of a Node."""
 
-    def __init__(self, source: "Node | onnx.ValueInfoProto | np.ndarray") -> None:
-        self.source = source
+    def __init__(self, source: "Node | onnx.ValueInfoProto | np.ndarray", half: bool = False) -> None:
+        self.source, self.half = source, half
+
+    def to(self, half: bool) -> "Value":
+        """In half precision, or in single."""
+        return self if half == self.half else op("Cast", self, to=_float(half))
 
     def __add__(self, other: "Operand") -> "Value":
         return op("Add", self, other)
@@ -51,25 +55,31 @@ class Value:
 Operand = Value | float | Sequence[int]
 
 
+def _float(half: bool) -> int:
+    return onnx.TensorProto.FLOAT16 if half else onnx.TensorProto.FLOAT
+
+
 class Node:
+    """Its numbers and its outputs have the precision of its first tensor, unless it is a cast."""
+
     def __init__(self, kind: str, *inputs: Operand, outputs: int = 1, **attributes: Any) -> None:
         self.kind, self.attributes, self.serial = kind, attributes, next(_serial)
+        half = next(x.half for x in inputs if isinstance(x, Value))
+        number = np.float16 if half else np.float32
         self.inputs = [
-            x if isinstance(x, Value) else Value(np.array(x, np.int64 if isinstance(x, Sequence) else np.float32))
+            x if isinstance(x, Value) else Value(np.array(x, np.int64 if isinstance(x, Sequence) else number))
             for x in inputs
         ]
-        self.outputs = [Value(self) for _ in range(outputs)]
+        self.outputs = [Value(self, attributes.get("to", _float(half)) == _float(True)) for _ in range(outputs)]
 
 
 def op(kind: str, *inputs: Operand, **attributes: Any) -> Value:
     return Node(kind, *inputs, **attributes).outputs[0]
 
 
-def given(name: str, *shape: str | int | None, integer: bool = False) -> Value:
+def given(name: str, *shape: str | int | None, integer: bool = False, half: bool = False) -> Value:
     """An input. None is a dimension with no name."""
-    return Value(
-        helper.make_tensor_value_info(name, onnx.TensorProto.INT64 if integer else onnx.TensorProto.FLOAT, shape)
-    )
+    return Value(helper.make_tensor_value_info(name, onnx.TensorProto.INT64 if integer else _float(half), shape), half)
 
 
 def build(outputs: dict[str, Value]) -> bytes:
@@ -88,7 +98,7 @@ def build(outputs: dict[str, Value]) -> bytes:
         if isinstance(value.source, Node):
             return names.setdefault(value, f"{len(names):x}_")
         if isinstance(value.source, np.ndarray):
-            name = str(value.source.tolist()).replace(" ", "")
+            name = str(value.source.tolist()).replace(" ", "") + "h" * (value.source.dtype == np.float16)
             return constants.setdefault(name, numpy_helper.from_array(value.source, name)).name
         return inputs.setdefault(value.source.name, value.source).name
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from stegoctl.asr.model import graph_names
+from stegoctl.asr.weights import HALF
 from stegoctl.bundles import SHIPPED
 from stegoctl_export.whisper import frontend, network
 from stegoctl_export.writing import write_bundle
@@ -29,6 +30,11 @@ def graphs(
             names["gradient"]: gradient(encoder, decoder, True),
             names["exact"]: gradient(encoder, decoder, False),
         }
+        if gradient is network.gradient:
+            files |= {
+                names[HALF + "gradient"]: network.gradient(encoder, decoder, True, half=True),
+                names[HALF + "exact"]: network.gradient(encoder, decoder, False, half=True),
+            }
     return {f"{name}.onnx": data for name, data in files.items()}
 
 

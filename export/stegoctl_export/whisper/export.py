@@ -13,7 +13,8 @@ from stegoctl.asr.perturbation import Perturbation
 from stegoctl.asr.pipelines import TRANSFORMERS, Listener, window_at
 from stegoctl.bundles import Bundle
 from stegoctl.errors import InputError
-from stegoctl.providers import Device, Graph
+from stegoctl.graphs import Graph
+from stegoctl.providers import Device
 from stegoctl_export.whisper import network, ort_training
 from stegoctl_export.whisper.bundle import graphs
 from stegoctl_export.writing import ExportResult, check_folder, compare, write_bundle
@@ -61,7 +62,7 @@ def _against_standard(model: Model) -> dict[str, float]:
         objective, _ = probe(model, exact)
         standard = Graph(network.gradient(config["encoder_layers"], config["decoder_layers"], not exact), model.device)
         errors[name] = compare(
-            name, objective.gradient(), standard.run(model.feeds(objective.call()[1]))["mel_grad"], TOLERANCE
+            name, objective.gradient(), standard.run(model.feeds(objective.feeds()))["mel_grad"], TOLERANCE
         )
     return errors
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from stegoctl.asr.weights import HEAD
+from stegoctl.asr.weights import HALF, HEAD
 from stegoctl_export.whisper.builder import Node, Value, given, op
 
 Backward = Callable[[Value], Value]
@@ -32,9 +32,15 @@ def chain(*layers: Layer) -> Layer:
     return forward
 
 
-def residual(*layers: Layer) -> Layer:
+def precision(half: bool) -> Layer:
+    return lambda x: (x.to(half), lambda gradient: gradient.to(x.half))
+
+
+def residual(half: bool, *layers: Layer) -> Layer:
+    """Only the branch may be in `half` precision. The sum has outliers that need single."""
+
     def forward(x: Value) -> tuple[Value, Backward]:
-        y, backward = chain(norm, *layers)(x)
+        y, backward = chain(norm, precision(half), *layers, precision(False))(x)
         return x + y, lambda gradient: gradient + backward(gradient)
 
     return forward
@@ -47,9 +53,17 @@ def norm(x: Value) -> tuple[Value, Backward]:
     return y, lambda gradient: (gradient - y * op("ReduceMean", gradient * y, axes=[1])) * inverse
 
 
+def _weight(x: Value, name: str, *shape: str | int | None) -> Value:
+    """The copy that has the precision of `x`."""
+    return given(HALF * x.half + name, *shape, half=x.half)
+
+
 def linear(name: str) -> Layer:
-    weight, bias = given(f"{name}.weight", None, None), given(f"{name}.bias", None)
-    return lambda x: (op("Gemm", x, weight, bias, transB=1), lambda gradient: op("Gemm", gradient, weight))
+    def forward(x: Value) -> tuple[Value, Backward]:
+        weight, bias = _weight(x, f"{name}.weight", None, None), _weight(x, f"{name}.bias", None)
+        return op("Gemm", x, weight, bias, transB=1), lambda gradient: op("Gemm", gradient, weight)
+
+    return forward
 
 
 def gelu(u: Value) -> tuple[Value, Backward]:
@@ -68,8 +82,8 @@ def convolution(name: str, stride: int) -> Layer:
     return lambda x: (op("Conv", x, weight, bias, **shape), lambda g: op("ConvTranspose", g, weight, **shape))
 
 
-def perceptron(name: str) -> Layer:
-    return residual(linear(f"{name}.fc1"), gelu, linear(f"{name}.fc2"))
+def perceptron(name: str, half: bool) -> Layer:
+    return residual(half, linear(f"{name}.fc1"), gelu, linear(f"{name}.fc2"))
 
 
 def _heads(x: Value) -> Value:
@@ -100,8 +114,8 @@ class SelfAttention:
     def __call__(self, x: Value) -> tuple[Value, Backward]:
         queries, keys, values = Node("Split", _heads(x), outputs=3, axis=0).outputs
         if self.cache:
-            keys = op("Concat", keys, given(f"{self.cache}.keys", "heads", "cached", HEAD), axis=1)
-            values = op("Concat", values, given(f"{self.cache}.values", "heads", "cached", HEAD), axis=1)
+            keys = op("Concat", keys, given(f"{self.cache}.keys", "heads", "cached", HEAD).to(x.half), axis=1)
+            values = op("Concat", values, given(f"{self.cache}.values", "heads", "cached", HEAD).to(x.half), axis=1)
         self.seen = {"keys": keys, "values": values}
         scores = queries @ _turn(keys)
         chances = op("Softmax", scores + self.mask if self.mask else scores, axis=-1)
@@ -131,7 +145,7 @@ class Memory:
 
 def cross_attention(name: str, memory: Memory) -> Layer:
     """Projects the few queries into the encoder's space, and not 1,500 keys and values out of it."""
-    keys, values = (given(f"{name}.{part}", "heads", HEAD, "width") for part in ("keys", "values"))
+    keys, values = (_weight(memory.rows, f"{name}.{part}", "heads", HEAD, "width") for part in ("keys", "values"))
 
     def forward(x: Value) -> tuple[Value, Backward]:
         queries = _heads(x) @ keys
@@ -143,7 +157,8 @@ def cross_attention(name: str, memory: Memory) -> Layer:
             table = chances * (gradient @ memory.rows.permute(1, 0) - (gradient * mixed).sum(2))
             for weights, rows in ((table, queries), (chances, gradient)):
                 weights = _leading(weights, memory.live, 2) if memory.live else weights
-                memory.gradients.append(op("Gemm", *(op("Flatten", t, axis=2) for t in (weights, rows)), transA=1))
+                share = op("Gemm", *(op("Flatten", t, axis=2) for t in (weights, rows)), transA=1)
+                memory.gradients.append(share.to(False))
             return _merge(table @ memory.rows @ _turn(keys))
 
         return _merge(mixed @ _turn(values)), backward

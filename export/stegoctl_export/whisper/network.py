@@ -4,12 +4,14 @@ from stegoctl_export.whisper import layers
 from stegoctl_export.whisper.builder import Value, build, given, op
 from stegoctl_export.whisper.layers import Backward, Layer, Memory, SelfAttention, chain, linear, residual
 
-
-def _attention_block(name: str, attention: SelfAttention) -> Layer:
-    return residual(linear(f"{name}.qkv"), attention, linear(f"{name}.out"))
+LOSS_SCALE = 64.0  # Keeps gradients clear of both ends of half precision's range.
 
 
-def _encoder(attentions: list[SelfAttention]) -> Layer:
+def _attention_block(name: str, attention: SelfAttention, half: bool) -> Layer:
+    return residual(half, linear(f"{name}.qkv"), attention, linear(f"{name}.out"))
+
+
+def _encoder(attentions: list[SelfAttention], half: bool = False) -> Layer:
     """Takes 2n + 3 mel frames for n positions: the convolutions' context is part of the input."""
 
     def place(x: Value) -> tuple[Value, Backward]:
@@ -18,7 +20,7 @@ def _encoder(attentions: list[SelfAttention]) -> Layer:
 
     blocks = []
     for index, attention in enumerate(attentions):
-        blocks += [_attention_block(f"encoder.{index}", attention), layers.perceptron(f"encoder.{index}")]
+        blocks += [_attention_block(f"encoder.{index}", attention, half), layers.perceptron(f"encoder.{index}", half)]
     return chain(
         *(layers.convolution("conv1", 1), layers.gelu, layers.scale(given("inside", "hidden_frames"))),
         *(layers.convolution("conv2", 2), layers.gelu, layers.scale(0.5**0.5)),
@@ -27,7 +29,7 @@ def _encoder(attentions: list[SelfAttention]) -> Layer:
 
 
 def _decoder(attentions: list[SelfAttention], memory: Memory) -> tuple[Value, Backward]:
-    blocks = []
+    blocks, half = [], memory.rows.half
     for index, attention in enumerate(attentions):
         name = f"decoder.{index}"
         cross = (
@@ -35,7 +37,7 @@ def _decoder(attentions: list[SelfAttention], memory: Memory) -> tuple[Value, Ba
             layers.cross_attention(f"{name}.cross", memory),
             linear(f"{name}.cross.out"),
         )
-        blocks += [_attention_block(name, attention), residual(*cross), layers.perceptron(name)]
+        blocks += [_attention_block(name, attention, half), residual(half, *cross), layers.perceptron(name, half)]
     return chain(*blocks, layers.norm, linear("vocabulary"))(given("embedded", "tokens", "width"))
 
 
@@ -60,20 +62,19 @@ def decode(depth: int) -> bytes:
     return build({"logits": logits, **caches})
 
 
-def gradient(encoder_depth: int, decoder_depth: int, cached: bool, backward: bool = True) -> bytes:
+def gradient(encoder_depth: int, decoder_depth: int, cached: bool, backward: bool = True, half: bool = False) -> bytes:
     """How likely each wanted token is, and the gradient of the weighted negative logarithm of that.
 
     The live frames are columns `take` of `mel` where `keep` is 1, and `fixed` elsewhere; `give` and
     `used` map them back. Without `backward` the loss is an output, for another tool to differentiate.
+    With `half`, the layers' products are in half precision, and an overflow makes `chances` NaN.
     """
     live = op("Gather", given("mel", 1, "mels", "frames"), given("take", "live_frames", integer=True), axis=2)
     live = live * given("keep", "live_frames") + given("fixed", 1, "mels", "live_frames")
     attentions = [SelfAttention(f"encoder.{index}" if cached else None) for index in range(encoder_depth)]
-    rows, back_to_mel = _encoder(attentions)(live)
-    memory = (
-        Memory(op("Concat", rows, given("frozen_memory", "cached", "width"), axis=0), rows) if cached else Memory(rows)
-    )
-    mask = given("mask", "tokens", "tokens")
+    rows, back_to_mel = _encoder(attentions, half)(live)
+    whole = op("Concat", rows, given("frozen_memory", "cached", "width"), axis=0) if cached else rows
+    memory, mask = Memory(whole.to(half), rows if cached else None), given("mask", "tokens", "tokens").to(half)
     logits, back_to_tokens = _decoder([SelfAttention(mask=mask) for _ in range(decoder_depth)], memory)
     logits = logits + given("bias", "tokens", "shortlist")
     unwanted, weights = given("unwanted", "tokens", "shortlist"), given("weights", "tokens", 1)
@@ -81,7 +82,9 @@ def gradient(encoder_depth: int, decoder_depth: int, cached: bool, backward: boo
     wanted = (chances * op("Exp", unwanted)).sum(1)
     if not backward:
         return build({"loss": op("Neg", (op("Log", wanted) * weights).sum()), "chances": wanted})
-    back_to_tokens((chances - op("Softmax", logits + unwanted, axis=-1)) * weights)
+    back_to_tokens((chances - op("Softmax", logits + unwanted, axis=-1)) * (weights * LOSS_SCALE if half else weights))
     slope = back_to_mel(sum(memory.gradients[1:], memory.gradients[0]))
     slope = op("Gather", slope, given("give", "frames", integer=True), axis=2) * given("used", "frames")
+    if half:
+        slope, wanted = slope / LOSS_SCALE, wanted + slope.sum().reshape(1) * 0.0
     return build({"mel_grad": slope, "chances": wanted})

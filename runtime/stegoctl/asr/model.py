@@ -8,11 +8,12 @@ import numpy as np
 from stegoctl.asr import frontend
 from stegoctl.asr.checkpoint import find_checkpoint
 from stegoctl.asr.vocabulary import BANNED, Vocabulary
-from stegoctl.asr.weights import HEAD, load_weights
+from stegoctl.asr.weights import HALF, HEAD, load_weights
 from stegoctl.bundles import open_bundle
 from stegoctl.errors import ModelError
 from stegoctl.files import PathLike
-from stegoctl.providers import Device, Graph, Tensor, fetch
+from stegoctl.graphs import Graph
+from stegoctl.providers import Device, Tensor, fetch
 
 HOST_ONLY = ("tokens", "token_places")
 
@@ -20,11 +21,11 @@ HOST_ONLY = ("tokens", "token_places")
 def graph_names(config: Mapping[str, int]) -> dict[str, str]:
     """The file that each of an architecture's graphs has in a bundle."""
     encoder, decoder = config["encoder_layers"], config["decoder_layers"]
+    gradients = (precision + name for precision in ("", HALF) for name in ("gradient", "exact"))
     return {
         "encode": f"encode-{encoder}",
         "decode": f"decode-{decoder}",
-        "gradient": f"gradient-{encoder}-{decoder}",
-        "exact": f"exact-{encoder}-{decoder}",
+        **{name: f"{name}-{encoder}-{decoder}" for name in gradients},
     }
 
 
@@ -56,11 +57,27 @@ class Model:
         self._fixed = {k: device.put(v) for k, v in (self.host | constants).items() if k not in HOST_ONLY}
         self._graphs: dict[str, Graph] = {}
         self._lock = Lock()
+        self.half = None if device.is_gpu else False  # Whether steps are in half precision. None: not yet tried.
+
+    def settle_half(self, works: bool) -> None:
+        """If half precision does not work, its weights give their room back."""
+        with self._lock:
+            self.half = works
+            if not works:
+                self._fixed = {name: value for name, value in self._fixed.items() if not name.startswith(HALF)}
+                self._graphs = {name: graph for name, graph in self._graphs.items() if not name.startswith(HALF)}
 
     def graph(self, name: str) -> Graph:
+        """Loaded at its first use, as are any weights that it takes in half precision."""
         with self._lock:
             if name not in self._graphs:
-                self._graphs[name] = self.bundle.graph(self._names.get(name, name), self.device)
+                graph = self.bundle.graph(self._names.get(name, name), self.device)
+                self._fixed = self._fixed | {
+                    weight: self.device.put(self.host[weight.removeprefix(HALF)].astype(np.float16))
+                    for weight in graph.inputs
+                    if weight.startswith(HALF) and weight not in self._fixed
+                }
+                self._graphs[name] = graph
             return self._graphs[name]
 
     def feeds(self, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:

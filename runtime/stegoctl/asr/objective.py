@@ -13,6 +13,7 @@ from stegoctl.asr.frontend import DYNAMIC_RANGE, POSITIONS, QUIETEST, WINDOW_FRA
 from stegoctl.asr.model import Decoder, causal_mask, inside_mask
 from stegoctl.asr.perturbation import Perturbation, scalar
 from stegoctl.asr.pipelines import Listener, content_frames, window_at
+from stegoctl.asr.stepper import Stepper
 from stegoctl.providers import Tensor, fetch
 
 SHIFT = 1.0
@@ -66,9 +67,10 @@ class Objective:
         self._base = noise.base(wave)
         first = noise.first - script.seek
         low, high = max(first // 2 - margin, 0), min((first + noise.count) // 2 + margin, POSITIONS)
-        self._cached = high - low <= MOST_CACHED
-        low, high = (low, high) if self._cached else (0, POSITIONS)
-        self.frozen = np.r_[0:low, high:POSITIONS] if self._cached else None
+        cached = high - low <= MOST_CACHED
+        low, high = (low, high) if cached else (0, POSITIONS)
+        self.frozen = np.r_[0:low, high:POSITIONS] if cached else None
+        self.stepper = Stepper(self.model, "gradient" if cached else "exact")
         self._live = np.arange(2 * low - 2, 2 * high + 1)
         take, give = self._live - first, np.arange(noise.count) + first - self._live[0]
         self._keep = (take >= 0) & (take < noise.count) & self._in_content(self._live)
@@ -151,13 +153,13 @@ class Objective:
                 script.answer[row + 1 - len(script.prompt)] = favourite
         self._set(embedded=self.model.embed(script.tokens))
 
-    def call(self) -> tuple[str, dict[str, Tensor]]:
-        """The gradient graph's name and its feeds for the current audio."""
-        return "gradient" if self._cached else "exact", self._feeds | {"mel": self.noise.show(self._base, self._floor)}
+    def feeds(self) -> dict[str, Tensor]:
+        """What the gradient graph takes for the current audio, besides the weights."""
+        return self._feeds | {"mel": self.noise.show(self._base, self._floor)}
 
     def gradient(self) -> Tensor:
         """The loss's gradient with respect to the perturbed frames. It updates `chances` approximately."""
-        result = self.model.run(*self.call(), "chances")
+        result = self.stepper.run(self.feeds())
         handicapped = result["chances"][self.script.rows, 0].astype(np.float64)
         self.chances = handicapped / (handicapped + (1 - handicapped) * np.exp(-self._shift))
         self.age += 1

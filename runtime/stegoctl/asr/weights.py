@@ -13,6 +13,7 @@ from stegoctl.asr.checkpoint import Checkpoint
 from stegoctl.errors import ModelError, first_line
 
 HEAD = 64
+HALF = "half."  # Before the name of a weight or a graph in half precision.
 ROOT_HALF = 0.5**0.5
 
 

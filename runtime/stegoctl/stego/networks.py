@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stegoctl.bundles import Bundle
-from stegoctl.providers import Device, Graph
+from stegoctl.graphs import Graph
+from stegoctl.providers import Device
 
 KIND = "symbols"
 GRID = 16  # The networks take sides that are multiples of this.
