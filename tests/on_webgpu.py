@@ -24,7 +24,7 @@ for bundle in ("undertone", "pixinwav"):
 noises = []
 for device in ("cpu", "webgpu"):
     model = stegoctl.Whisper(device=device).model
-    objective, _ = probe(model, exact=False)
+    objective, _ = probe(model, exact=False, shortlist=256)
     for _ in range(6):
         objective.noise.descend(gradient := objective.gradient())
     noises.append(objective.noise.samples())

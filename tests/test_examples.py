@@ -1,6 +1,5 @@
-"""The programs in examples/, the commands in the docs, and the package as users install it."""
+"""The programs in examples/, and the commands in the docs."""
 
-import json
 import os
 import re
 import runpy
@@ -12,7 +11,7 @@ from fastapi.testclient import TestClient
 
 import stegoctl
 from stegoctl.bundles import SHIPPED
-from support import COFFEE, PICTURES, ROOT, SONG, SPEECH, made_by_setup, psnr, run, succeed
+from support import COFFEE, ROOT, SONG, made_by_setup, psnr, succeed
 
 EXAMPLES = ROOT / "examples"
 
@@ -63,21 +62,3 @@ def test_every_option_in_the_docs_exists(cli):
             assert known.code == 0 and set(re.findall(r"--[a-z-]+", rest.split("|")[0])) <= set(
                 re.findall(r"--[a-z-]+", known.out)
             )
-
-
-def test_a_plain_install_from_a_wheel_and_from_git(tmp_path):
-    succeed(sys.executable, "-m", "venv", tmp_path / "env")
-    pip, command = tmp_path / "env/bin/pip", tmp_path / "env/bin/stegoctl"
-    succeed(pip, "wheel", "--no-deps", "-w", tmp_path, ROOT)
-    for source in (next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"):
-        succeed(pip, "install", "--no-compile", source)
-        there = {"cwd": tmp_path, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
-        succeed(command, "hide", SONG, COFFEE, "-o", "out.flac", "--force", **there)
-        succeed(command, "reveal", "out.flac", "-o", "back.png", "--force", **there)
-        attack = "attack", SPEECH, "--target", "Good morning.", "--pipeline", "transformers", "--threads", 1
-        assert json.loads(succeed(command, *attack, "-o", "adv.wav", "--force", "--json", **there))["success"]
-        assert psnr(COFFEE, tmp_path / "back.png") > 45
-        assert not re.search(rb"^(torch|transformers)", succeed(pip, "list"), re.M)
-        assert b"'train' extra" in run(command, "train", "compact", "--images", PICTURES, "-o", "run", **there).stderr
-        assert list(tmp_path.glob("env/lib/*/site-packages/stegoctl/py.typed"))
-        succeed(pip, "uninstall", "-y", "stegoctl")

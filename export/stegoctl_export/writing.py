@@ -12,6 +12,7 @@ import numpy as np
 from stegoctl import bundles
 from stegoctl.errors import ModelError, OutputError
 from stegoctl.files import make_folder, writing
+from stegoctl.metrics import relative_error
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,7 @@ class ExportResult:
 
 
 def compare(what: str, result: np.ndarray, reference: np.ndarray, tolerance: float) -> float:
-    """The mean difference over the mean size. It is not the largest, since a value on a boundary may flip."""
-    error = float(np.abs(result - reference).mean() / np.abs(reference).mean())
+    error = relative_error(result, reference)
     if not error <= tolerance:
         raise ModelError(f"the exported {what} graph differs from its reference by {error:.2g}, so nothing was written")
     return error

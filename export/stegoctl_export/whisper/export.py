@@ -23,13 +23,14 @@ TOLERANCE = 5e-3
 TARGET = " Please water the plants."
 
 
-def probe(model: Model, exact: bool, wave: np.ndarray | None = None) -> tuple[Objective, np.ndarray]:
+def probe(
+    model: Model, exact: bool, wave: np.ndarray | None = None, shortlist: int | None = None
+) -> tuple[Objective, np.ndarray]:
     """An objective on `wave`, or on a second of a rising tone in noise, and the whole window that it sees."""
     if wave is None:
         times = np.arange(RATE) / RATE
-        wave = (np.sin(2000 * times**2 + 900 * times) / 4 + np.random.default_rng(0).normal(0, 0.02, RATE)).astype(
-            np.float32
-        )
+        tone = np.sin(2000 * times**2 + 900 * times) / 4
+        wave = (tone + np.random.default_rng(0).normal(0, 0.02, RATE)).astype(np.float32)
     clean, noise = Listener(model, wave), Perturbation(model, wave, 0, len(wave))
     noise.allow(1.0)
     objective = Objective(
@@ -38,7 +39,7 @@ def probe(model: Model, exact: bool, wave: np.ndarray | None = None) -> tuple[Ob
         wave,
         shift=0,
         margin=POSITIONS if exact else MARGIN,
-        shortlist=model.vocabulary.size,
+        shortlist=shortlist or model.vocabulary.size,
     )
     objective.refresh()
     return objective, window_at(clean.features, 0, objective.frames, silence=True)
