@@ -125,7 +125,8 @@ def on_white(image: Image.Image) -> Image.Image:
 
 
 def format_for(path: PathLike) -> str:
-    kind = Image.registered_extensions().get(Path(path).suffix.lower(), "")
+    suffix = Path(path).suffix.lower()
+    kind = "PNG" if suffix == ".png" else Image.registered_extensions().get(suffix, "")  # That loads every plug-in.
     if kind not in SAVE_OPTIONS:
         raise InputError(f"cannot write a picture as {path}; end the name in .png, .jpg, .webp, .avif, .tif or .bmp")
     return kind

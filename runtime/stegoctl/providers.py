@@ -78,6 +78,11 @@ class Device:
         return ort.InferenceSession(model, options, [provider], enable_fallback=False)
 
     @property
+    def cores(self) -> int:
+        """For work on the host."""
+        return self.threads or os.cpu_count() or 1
+
+    @property
     def is_gpu(self) -> bool:
         return self.provider in (CUDA, WEBGPU)
 

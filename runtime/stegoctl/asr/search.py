@@ -88,7 +88,8 @@ class Search:
         return self.referee.close(checks=not self.cancelled)
 
     def _descend(self, monitor: Monitor) -> None:
-        referee, objectives, wait = self.referee, self.referee.plain + self.referee.defended, 0
+        referee, objectives = self.referee, self.referee.plain + self.referee.defended
+        wait, pause = 0, 1  # A judgement that fails is mostly a near miss, so the first pauses are short.
         for step in range(self.settings.steps):
             objective, transcript = objectives[step % len(objectives)], None
             if self.settings.survive and objective in referee.defended:
@@ -105,7 +106,8 @@ class Search:
             if step >= wait and referee.promising():
                 if referee.judge() or (loss < self.goal.spent and referee.reached):
                     return
-                wait, gradient = step + REFRESH * len(objectives), objective.gradient()
+                pause = min(2 * pause, REFRESH)
+                wait, gradient = step + pause * len(objectives), objective.gradient()
             self.noise.descend(gradient)
             if (step + 1) % (spell := PATIENCE * len(objectives)) == 0 and not self._go_on(self.history[-spell // 2 :]):
                 return

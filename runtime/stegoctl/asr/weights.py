@@ -5,7 +5,6 @@ Constant factors are folded into the matrices, so that the graphs make fewer pas
 
 from contextlib import ExitStack
 
-import ml_dtypes  # noqa: F401 - teaches NumPy bfloat16
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -39,6 +38,8 @@ class _Folder:
 
     def tensor(self, name: str) -> np.ndarray:
         name = name if name in self.files else f"model.{name}"
+        if self.files[name].get_slice(name).get_dtype() == "BF16":
+            import ml_dtypes  # noqa: F401 - it teaches NumPy that type, and takes longer to load than whisper-tiny
         return self.files[name].get_tensor(name).astype(np.float32, copy=False)
 
     def linear(self, name: str, norm: str | None = None, factor: float = 1) -> tuple[np.ndarray, np.ndarray]:

@@ -66,11 +66,9 @@ def create_app(
     limits: Limits = Limits(),  # noqa: B008 - it is frozen
 ) -> FastAPI:
     """`models` are the only Whispers that it serves, and `hosts` the only names that it answers to."""
-    # Requests for pictures run side by side, a core each, unless told otherwise.
-    stego, workers = (
-        stegoctl.Stego(bundle, device=device, threads=threads or 1),
-        CapacityLimiter(max((os.cpu_count() or 1) // (threads or 1), 1)),
-    )
+    # Requests for pictures run side by side, a core each, but one that comes alone gets all the cores.
+    among_others, alone = (stegoctl.Stego(bundle, device=device, threads=count) for count in (threads or 1, threads))
+    workers = CapacityLimiter(max((os.cpu_count() or 1) // (threads or 1), 1))
     whispers = {str(name): stegoctl.Whisper(name, device=device, threads=threads) for name in models}
     jobs = Jobs(limits.queue)
 
@@ -88,6 +86,9 @@ def create_app(
         return await to_thread.run_sync(
             lambda: work(read_audio(upload.file, excerpt=excerpt, max_seconds=limits.seconds)), limiter=workers
         )
+
+    def stego() -> stegoctl.Stego:
+        return among_others if workers.borrowed_tokens > 1 else alone
 
     def served(name: str | None) -> stegoctl.Whisper:
         if whisper := whispers.get(name or next(iter(whispers), "")):
@@ -112,7 +113,7 @@ def create_app(
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """Whether it is up, on which provider, and whether requests need a token."""
-        return {"status": "ok", "version": stegoctl.__version__, "provider": stego.provider, "token": bool(token)}
+        return {"status": "ok", "version": stegoctl.__version__, "provider": alone.provider, "token": bool(token)}
 
     @app.post("/hide", response_class=Response)
     async def hide(
@@ -132,7 +133,7 @@ def create_app(
 
         def work(cover: Track) -> stegoctl.HideResult:
             wanted = stegoctl.File(safe_name(secret.filename or ""), secret.file.read()) if exact else secret.file
-            return stego.hide(
+            return stego().hide(
                 cover,
                 wanted,
                 key=key,
@@ -152,7 +153,7 @@ def create_app(
         """A PNG or the exact file, with a Stegoctl-Result header; 404 if nothing is found."""
 
         def work(track: Track) -> Response:
-            result = stego.reveal(track, key=key)
+            result = stego().reveal(track, key=key)
             return _download(
                 result.content(),
                 "image/png" if result.picture else "application/octet-stream",
@@ -165,7 +166,7 @@ def create_app(
     @app.post("/capacity")
     async def capacity(audio: UploadFile, snr: Number = None) -> dict[str, Any]:
         """What each mode can hold."""
-        return (await on_audio(audio, lambda track: stego.capacity(track, snr=snr))).to_json()
+        return (await on_audio(audio, lambda track: stego().capacity(track, snr=snr))).to_json()
 
     @app.post("/transcribe")
     async def transcribe(audio: UploadFile, model: Text = None, language: Text = None) -> dict[str, Any]:

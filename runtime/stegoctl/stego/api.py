@@ -1,12 +1,10 @@
 """hide, reveal and capacity, behind one object that loads its networks once."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from threading import Event
-from types import ModuleType
-from typing import TYPE_CHECKING, BinaryIO, Literal
+from typing import BinaryIO, Literal
 
 from PIL import Image
 
@@ -21,28 +19,19 @@ from stegoctl.progress import Monitor, OnProgress
 from stegoctl.providers import choose_device
 from stegoctl.stego import networks, waveform
 from stegoctl.stego.contents import FILE_OVERHEAD, MAX_FILE, File, Found, Placed
+from stegoctl.stego.follow import Update, follow
 from stegoctl.stego.fragile import directory
 from stegoctl.stego.fragile import mode as fragile
 from stegoctl.stego.keys import PUBLIC, Key, KeyInput, as_key
 from stegoctl.stego.networks import Networks
 from stegoctl.stego.results import Capacity, HideResult, Mode, RevealResult, Room
-from stegoctl.stego.robust import SHORTEST
+from stegoctl.stego.robust import mode as robust_mode
 from stegoctl.stego.secret import SecretInput, read_secret, refuse_swapped
 from stegoctl.stego.waveform import WaveformModel
 from stegoctl.track import Track
 
-if TYPE_CHECKING:
-    from stegoctl.stego.follow import Update
-
 DEFAULT_BUNDLE = "undertone"
 KINDS = networks.KIND, waveform.KIND
-
-
-def _robust() -> ModuleType:
-    """Imported late, since it brings SciPy."""
-    from stegoctl.stego.robust import mode
-
-    return mode
 
 
 @dataclass(frozen=True)
@@ -97,7 +86,7 @@ class Stego:
         cancel: Event | None = None,
     ) -> HideResult:
         """Hide `secret` in `audio`, read the result back, and write it to `output` or return it in `format`."""
-        encoding, monitor, key = (Encoding.choose(output, format, bitrate), Monitor(progress, cancel), as_key(key))
+        encoding, monitor, key = Encoding.choose(output, format, bitrate), Monitor(progress, cancel), as_key(key)
         check_snr(snr)
         mode = self._mode(robust or encoding.lossy, exact or isinstance(secret, File), codec, key)
         if output is not None:
@@ -152,8 +141,8 @@ class Stego:
 
     def _cleared(self, cover: Track, key: Key, allowed: bool, monitor: Monitor) -> Track:
         """The cover, or if that is `allowed`, a copy with an earlier payload wiped."""
-        in_samples = any(directory.openings(cover, key))
-        in_spectrum = cover.seconds >= SHORTEST and _robust().holds(cover, key, monitor)
+        in_samples = list(directory.openings(cover, key))
+        in_spectrum = robust_mode.holds(cover, key, self.device.cores, monitor)
         if any(model.holds(cover, key) for model in self._waveforms):
             raise InputError(
                 f"{cover.name} already holds a PixInWav picture, which cannot be taken out; start from the original"
@@ -165,10 +154,10 @@ class Stego:
                 f"{cover.name} already holds something under this key; add --replace-hidden to overwrite it"
             )
         track = cover.copy()
-        for opening in list(directory.openings(track, key)):
-            opening.erase()
+        for opening in in_samples:
+            opening.erase(track)
         if in_spectrum:
-            _robust().erase(track, key, monitor)
+            robust_mode.erase(track, key, monitor)
         return track
 
     def _mark(self, cover: Track, cleared: Track, request: _Request) -> tuple[Track, Placed, float]:
@@ -191,10 +180,9 @@ class Stego:
         )
 
     def _place(self, track: Track, request: _Request, margin: float) -> Placed:
-        secret, key, monitor = request.secret, request.key, request.monitor
-        threads = self.device.threads or os.cpu_count() or 1
+        secret, key, monitor, threads = request.secret, request.key, request.monitor, self.device.cores
         if request.mode == "robust":
-            return _robust().hide(track, secret, key, request.snr, margin, request.encoding, threads, monitor)
+            return robust_mode.hide(track, secret, key, request.snr, margin, request.encoding, threads, monitor)
         writer = fragile.Writer(track, key, request.snr, margin, monitor)
         if isinstance(secret, File):
             return writer.file(secret)
@@ -223,7 +211,7 @@ class Stego:
             return fragile.reveal(track, key, self._networks, monitor)
         if mode == "waveform":
             return next(filter(None, (model.reveal(track, key, monitor) for model in self._waveforms)), None)
-        return _robust().reveal(track, key, monitor) if track.seconds >= SHORTEST else None
+        return robust_mode.reveal(track, key, self.device.cores, monitor)
 
     def reveal(
         self,
@@ -246,10 +234,8 @@ class Stego:
                 return result if output is None else replace(result, output=result.save(output, force))
         raise NothingFound(f"{track.name}: nothing found, or a different key")
 
-    def follow(self, stream: Source, *, key: KeyInput = None, cancel: Event | None = None) -> Iterator["Update"]:
+    def follow(self, stream: Source, *, key: KeyInput = None, cancel: Event | None = None) -> Iterator[Update]:
         """Read a stream that may never end, and yield each robust payload again whenever it sharpens."""
-        from stegoctl.stego.follow import follow
-
         return follow(stream, as_key(key), self.provider, Monitor(None, cancel))
 
     def capacity(
@@ -262,8 +248,7 @@ class Stego:
     ) -> Capacity:
         """What each mode can hold in `audio`, at `snr` or at the mode's own default."""
         check_snr(snr)
-        track = read_audio(audio)
-        track = track.copy("s16") if track.depth == "lossy" else track
+        track = Encoding().converted(read_audio(audio))
 
         def room(measure: Callable[[], tuple[int, int]]) -> Room:
             try:
@@ -275,7 +260,7 @@ class Stego:
 
         rooms = (
             room(lambda: fragile.capacity(track, snr)),
-            room(lambda: _robust().capacity(track, PUBLIC, snr, Monitor(progress, cancel))),
+            room(lambda: robust_mode.capacity(track, snr, self.device.cores, Monitor(progress, cancel))),
         )
         if rooms[0].reason and rooms[1].reason:
             raise CapacityError(rooms[0].reason)

@@ -15,7 +15,7 @@ from stegoctl.stego.keys import Key
 from stegoctl.stego.results import RevealResult
 from stegoctl.stego.robust.layout import TILE, layout_for
 from stegoctl.stego.robust.mode import found_in
-from stegoctl.stego.robust.receiver import Receiver
+from stegoctl.stego.robust.receiver import Receiver, sight
 from stegoctl.stego.robust.transform import RATE
 
 WINDOW = 28 * TILE  # Each look covers this much of the past,
@@ -52,8 +52,8 @@ def follow(stream: Source, key: Key, provider: str, monitor: Monitor) -> Iterato
     receiver = Receiver(layout_for(key))
     for seconds, samples in _looks(stream, monitor):
         try:
-            for sighting in receiver.sight(samples):
-                if (payload := sighting.payload) and sighting.reading:
+            for sighting in sight(samples, receiver.layout):
+                if sighting.reading and (payload := receiver.payload(sighting.reading)):
                     before = len(payload.layers)
                     payload.add(sighting.reading)
                     if len(payload.layers) > before:

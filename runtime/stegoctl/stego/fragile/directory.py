@@ -156,15 +156,13 @@ class Opening:
         content = own.unseal(bytes(data[4:wanted]))
         return None if content is None else (content, float(np.sqrt(np.mean(np.concatenate(offsets) ** 2))))
 
-    def erase(self) -> None:
-        """Make the probe stop answering. The nonce goes with it, and nothing can be read without that."""
-        index = np.array([self.block])
+    def erase(self, track: Track) -> None:
+        """Silence the probe in a copy of the track. The nonce goes with it, and nothing can be read without that."""
+        carrier, index = Carrier(track, self.carrier.bits), np.array([self.block])
         noise = np.random.default_rng().integers(0, 2, (1, PROBE)) * self.ink.spacing
-        samples = self.carrier.take(index, slice(PROBE))
-        marked = set_modulo(
-            samples, np.rint(samples).astype(np.int32) + noise, 2 * self.ink.spacing, self.carrier.limit
-        )
-        self.carrier.put(index, marked, np.arange(PROBE))
+        samples = carrier.take(index, slice(PROBE))
+        marked = set_modulo(samples, np.rint(samples).astype(np.int32) + noise, 2 * self.ink.spacing, carrier.limit)
+        carrier.put(index, marked, np.arange(PROBE))
 
 
 def openings(track: Track, key: Key) -> Iterator[Opening]:

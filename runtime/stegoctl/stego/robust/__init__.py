@@ -1,3 +1,1 @@
-"""Robust mode: error-corrected bits in a cosine spectrogram."""
-
-SHORTEST = 2.0  # Seconds. In less, not even a header can be read, so SciPy need not be loaded to look.
+"""Robust mode: error-corrected bits in a cosine spectrogram. SciPy loads its parts only when they are used."""

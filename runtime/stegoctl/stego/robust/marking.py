@@ -1,9 +1,8 @@
 """Moving a spectrogram's projections towards their lattices: dither modulation."""
 
 import numpy as np
-import scipy.fft
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import uniform_filter1d
 
 from stegoctl.stego.robust import transform
 from stegoctl.stego.robust.layout import BEACON_DB, COMPENSATION, FRAMES, STEPS, TILE, Layout
@@ -63,11 +62,10 @@ def gated(change: np.ndarray, cover: np.ndarray) -> np.ndarray:
     """
     window = np.sin(np.pi * (np.arange(2 * GATE_HOP, dtype=np.float32) + 0.5) / (2 * GATE_HOP))
     spectra = [scipy.fft.rfft(sliding_window_view(x, 2 * GATE_HOP, 1)[:, ::GATE_HOP] * window) for x in (change, cover)]
-    added, there = (uniform_filter1d(s.real**2 + s.imag**2, 7, axis=2) for s in spectra)
+    added, there = (scipy.ndimage.uniform_filter1d(s.real**2 + s.imag**2, 7, axis=2) for s in spectra)
     frames = scipy.fft.irfft(spectra[0] * np.sqrt(np.clip(GATE * there / (np.abs(added) + 1e-20), 0, 1))) * window
     result = np.zeros((len(change), change.shape[1] // GATE_HOP, GATE_HOP), np.float32)
     result[:, :-1] = frames[..., :GATE_HOP]
     result[:, 1:] += frames[..., GATE_HOP:]
-    return (result.reshape(len(change), -1, 32) * cover.reshape(len(cover), -1, 32).any(2, keepdims=True)).reshape(
-        change.shape
-    )
+    sounding = cover.reshape(len(cover), -1, 32).any(2, keepdims=True)
+    return (result.reshape(len(change), -1, 32) * sounding).reshape(change.shape)

@@ -8,24 +8,26 @@ from PIL import Image
 
 from stegoctl.encoding import Encoding
 from stegoctl.errors import TooDamaged
+from stegoctl.parallel import mapped
 from stegoctl.progress import Monitor
 from stegoctl.stego import avif
 from stegoctl.stego.contents import File, Found, Kind, Placed
-from stegoctl.stego.keys import Key
+from stegoctl.stego.keys import PUBLIC, Key
 from stegoctl.stego.robust import marking, transform
 from stegoctl.stego.robust.layout import gain, layout_for
-from stegoctl.stego.robust.receiver import STRETCH, Payload, Receiver, Sighting
+from stegoctl.stego.robust.receiver import STRETCH, Payload, Receiver, Sighting, sight
 from stegoctl.stego.robust.sender import DEFAULT_SNR, Sender, add_at_own_rate, split_streams
 from stegoctl.stego.robust.transform import RATE
 from stegoctl.track import Track
 
+SHORTEST = 2.0  # Seconds. In less, not even a header can be read, so SciPy need not be loaded to look.
 LOOKS = 3  # Stretches of a long file that are searched for an earlier payload, which fills all of it.
 SURVIVES = "MP3 and other codecs at 128k, volume changes, resampling, a mono downmix"
 
 
-def capacity(track: Track, key: Key, snr: float | None, monitor: Monitor) -> tuple[int, int]:
+def capacity(track: Track, snr: float | None, threads: int, monitor: Monitor) -> tuple[int, int]:
     """Pixels and bytes."""
-    sender = Sender(track, layout_for(key), snr or DEFAULT_SNR, monitor)
+    sender = Sender(track, layout_for(PUBLIC), snr or DEFAULT_SNR, threads, monitor)
     held = sender.rehearse(Encoding())
     pixels = min(sum(sender.budgets(Kind.AVIF, held)) * avif.PIXELS_PER_BYTE, avif.MAX_LAYERED_PIXELS)
     return pixels, int(sender.budgets(Kind.FILE, held)[0] * 0.97)  # A rehearsal varies a little with the key.
@@ -42,7 +44,7 @@ def hide(
     monitor: Monitor,
 ) -> Placed:
     floor = snr or DEFAULT_SNR
-    sender = Sender(track, layout_for(key), floor + margin, monitor)
+    sender = Sender(track, layout_for(key), floor + margin, threads, monitor)
     budgets = sender.budgets(Kind.FILE if isinstance(secret, File) else Kind.AVIF, sender.rehearse(output))
     if isinstance(secret, File):
         if len(data := secret.pack()) > budgets[0]:
@@ -65,36 +67,39 @@ def found_in(payload: Payload) -> Found:
 
 def _stretches(track: Track, most: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
     """Stretches of equal length that cover the track, or `most` of them, each at 44.1 kHz with its start."""
-    count = max(round(track.seconds * RATE / STRETCH + 0.3), 1)
+    count = max(round(track.seconds * RATE / STRETCH + 0.3), 1) if track.seconds >= SHORTEST else 0
     for index in np.linspace(0, count - 1, min(count, most or count)).astype(int).tolist():
         start, stop = (track.frames * edge // count for edge in (index, index + 1))
         margin = track.rate if index + 1 < count else 0  # So that the tile on the border is whole in one of them.
-        yield (start, replace(track, depth="f32").holding(track.read(start, stop + margin)).resampled(RATE).read())
+        yield start, replace(track, depth="f32").holding(track.read(start, stop + margin)).resampled(RATE).read()
 
 
-def sightings(
-    track: Track, key: Key, monitor: Monitor, most: int | None = None
+def _sightings(
+    track: Track, key: Key, threads: int, monitor: Monitor, most: int | None = None
 ) -> Iterator[tuple[int, np.ndarray, Sighting]]:
-    receiver = Receiver(layout_for(key))
-    for start, samples in _stretches(track, most):
+    def look(stretch: tuple[int, np.ndarray]) -> tuple[int, np.ndarray, list[Sighting]]:
+        return *stretch, sight(stretch[1], layout_for(key))
+
+    for start, samples, sightings in mapped(look, _stretches(track, most), threads):
         monitor("searching", start, track.frames)
-        for sighting in receiver.sight(samples):
+        for sighting in sightings:
             yield start, samples, sighting
 
 
-def holds(track: Track, key: Key, monitor: Monitor) -> bool:
-    return any(sighting.payload for _, _, sighting in sightings(track, key, monitor, LOOKS))
+def holds(track: Track, key: Key, threads: int, monitor: Monitor) -> bool:
+    readings = (sighting.reading for _, _, sighting in _sightings(track, key, threads, monitor, LOOKS))
+    return any(Receiver(layout_for(key)).payload(reading) for reading in readings if reading)
 
 
-def reveal(track: Track, key: Key, monitor: Monitor) -> Found | None:
+def reveal(track: Track, key: Key, threads: int, monitor: Monitor) -> Found | None:
     """The first payload that can be read, with as many layers as the whole track gives."""
-    seen, first = False, None
-    for _, _, sighting in sightings(track, key, monitor):
+    receiver, seen, first = Receiver(layout_for(key)), False, None
+    for _, _, sighting in _sightings(track, key, threads, monitor):
         seen = True
-        if sighting.payload and sighting.reading and first in (None, sighting.payload):
-            sighting.payload.add(sighting.reading)
-            first = sighting.payload if sighting.payload.layers else None
-            if sighting.payload.complete:
+        if sighting.reading and (payload := receiver.payload(sighting.reading)) and first in (None, payload):
+            payload.add(sighting.reading)
+            first = payload if payload.layers else None
+            if payload.complete:
                 break
     if seen and not first:
         raise TooDamaged("found a payload, but it is too damaged, or too little of it is here, to read")
@@ -104,7 +109,7 @@ def reveal(track: Track, key: Key, monitor: Monitor) -> Found | None:
 def erase(track: Track, key: Key, monitor: Monitor) -> None:
     """Drown the header, which holds the nonce. Its symbols are few, so this is much fainter than a mark."""
     layout, rng = layout_for(key), np.random.default_rng()
-    for start, samples, sighting in sightings(track, key, monitor):
+    for start, samples, sighting in _sightings(track, key, 1, monitor):
         if not (reading := sighting.reading):
             continue
         low, high = (edge + reading.start for edge in marking.span(0, len(reading.tiles)))

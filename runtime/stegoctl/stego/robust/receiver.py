@@ -1,6 +1,5 @@
 """Collecting a robust payload's evidence from stretches of audio, and decoding layers as it suffices."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -68,9 +67,23 @@ class Payload:
 
 @dataclass(frozen=True)
 class Sighting:
-    payload: Payload | None  # None where the header could not be read.
     reading: Reading | None  # None where only the beacon was found.
     swapped: bool
+
+
+def sight(samples: np.ndarray, layout: Layout) -> list[Sighting]:
+    """What is in a stretch of (frames, channels) at 44.1 kHz, the clearest first. Nothing is decoded."""
+    sightings = []
+    for swapped in (False, True)[: 1 + (samples.shape[1] == 2)]:
+        streams = split_streams(samples, swapped)
+        # A sender swaps the streams only when the difference is by far the louder.
+        if swapped and streams[0] @ streams[0] <= streams[1] @ streams[1]:
+            break
+        for found in timing.find(streams[0], layout):
+            reading = demodulate(streams, found, layout)
+            if reading or found.score >= timing.CERTAIN:
+                sightings.append(Sighting(reading, swapped))
+    return sightings
 
 
 class Receiver:
@@ -78,19 +91,8 @@ class Receiver:
         self.layout = layout
         self._payloads: dict[Header, Payload] = {}
 
-    def sight(self, samples: np.ndarray) -> Iterator[Sighting]:
-        """What is in a stretch of (frames, channels) at 44.1 kHz, the clearest first. No layer is decoded."""
-        for swapped in (False, True)[: 1 + (samples.shape[1] == 2)]:
-            streams = split_streams(samples, swapped)
-            # A sender swaps the streams only when the difference is by far the louder.
-            if swapped and streams[0] @ streams[0] <= streams[1] @ streams[1]:
-                return
-            for found in timing.find(streams[0], self.layout):
-                reading = demodulate(streams, found, self.layout)
-                if reading or found.score >= timing.CERTAIN:
-                    yield Sighting(self._payload(reading) if reading else None, reading, swapped)
-
-    def _payload(self, reading: Reading) -> Payload | None:
+    def payload(self, reading: Reading) -> Payload | None:
+        """The one that this reading belongs to, or None if its header cannot be read."""
         lane, code = Lane(0, self.layout.header), frame.header_code()
         offsets = reading.cycles[0][:, lane.symbols] - self.layout.header_dither[reading.tiles % CYCLE]
         evidence = _gather(lane, code, reading.tiles, reading.trust[0][:, lane.symbols] * agreement(offsets))

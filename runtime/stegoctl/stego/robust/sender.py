@@ -1,8 +1,9 @@
 """Marking a whole track, after a rehearsal through a real codec has shown how much it can carry."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from stegoctl.decoding import read_audio
 from stegoctl.encoding import Encoding, encode
 from stegoctl.errors import CapacityError
 from stegoctl.metrics import decibels, energy
+from stegoctl.parallel import mapped
 from stegoctl.progress import Monitor
 from stegoctl.stego.contents import Kind
 from stegoctl.stego.keys import PUBLIC, TAG, fresh_nonce
@@ -22,6 +24,7 @@ from stegoctl.stego.robust.layout import (
     BEACON_BINS,
     BEACON_DB,
     CYCLE,
+    FRAMES,
     QUIETER,
     SECOND_BANDS,
     TILE,
@@ -35,7 +38,7 @@ from stegoctl.track import Track
 
 DEFAULT_SNR = 20.0
 REHEARSAL = Encoding("mp3", 128)
-BATCH = 48  # Tiles that are marked together.
+BATCH = 16  # Tiles that are marked together. More would fall out of the cache.
 MIN_TILES = 6
 SONG = 40  # Tiles in 30 s: the base layer can be read from any this many.
 # The share of the rehearsal's information that each layer uses. The rest is margin for harsher codecs.
@@ -57,9 +60,18 @@ def add_at_own_rate(track: Track, change: Track, position: int = 0, factor: floa
         position += len(chunk)
 
 
+def _measure(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    squares = transform.cosines(split_streams(samples, False)) ** 2
+    return (
+        np.einsum("ij,ij->j", samples, samples, dtype=np.float64),
+        (transform.envelope(squares) ** 2).sum(1, dtype=np.float64),
+        squares[..., BEACON_BINS].sum((0, 2)).reshape(-1, FRAMES).mean(1),
+    )
+
+
 class Sender:
-    def __init__(self, cover: Track, layout: Layout, snr: float, monitor: Monitor) -> None:
-        self.cover, self.layout, self.monitor = cover, layout, monitor
+    def __init__(self, cover: Track, layout: Layout, snr: float, threads: int, monitor: Monitor) -> None:
+        self.cover, self.layout, self.threads, self.monitor = cover, layout, threads, monitor
         self.work = cover.resampled(RATE)
         self.tiles = math.ceil(self.work.frames / TILE)
         self._top = min(BINS, int(0.94 * cover.rate / RATE * transform.HOP))
@@ -81,24 +93,18 @@ class Sender:
         self._allowed = products.sum() * 10 ** (-snr / 10)
         self.strength = self._strength(products.sum(), power, snr)
 
-    def _batches(self) -> list[tuple[int, int]]:
-        return [(first, min(BATCH, self.tiles - first)) for first in range(0, self.tiles, BATCH)]
+    def _batches(self, stage: str) -> Iterator[tuple[int, int]]:
+        """The first tile of each, and how many it has."""
+        for first in range(0, self.tiles, BATCH):
+            self.monitor(stage, first, self.tiles)
+            yield first, min(BATCH, self.tiles - first)
 
     def _survey(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each channel's energy, each stream's energy in each bin, and the tiles that are not silent."""
-        products, power, loudness = 0, 0, []
-        for first, count in self._batches():
-            self.monitor("measuring", first, self.tiles)
-            samples = self.work.read(first * TILE, (first + count) * TILE + transform.HOP)
-            squares = transform.cosines(split_streams(samples, False)) ** 2
-            products += np.einsum("ij,ij->j", samples, samples, dtype=np.float64)
-            power += (transform.envelope(squares) ** 2).sum(1, dtype=np.float64)
-            loudness += squares[..., BEACON_BINS].sum((0, 2)).reshape(count, -1).mean(1).tolist()
-        return (
-            np.asarray(products),
-            np.asarray(power),
-            np.flatnonzero(np.array(loudness) > 180 * (3 * transform.FLOOR) ** 2),
-        )
+        spans = ((first * TILE, (first + count) * TILE + transform.HOP) for first, count in self._batches("measuring"))
+        products, power, loudness = zip(*mapped(_measure, starmap(self.work.read, spans), self.threads), strict=True)
+        live = np.flatnonzero(np.concatenate(loudness) > 180 * (3 * transform.FLOOR) ** 2)
+        return np.sum(products, 0), np.sum(power, 0), live
 
     def _strength(self, signal: float, power: np.ndarray, snr: float) -> int:
         noise = power[0, BEACON_BINS].sum() * 10 ** (BEACON_DB / 10) * (self._mix[0] ** 2).sum()
@@ -182,18 +188,21 @@ class Sender:
         parts = [(Lane(0, self.layout.header), frame.header_code()), *header.layers(self.layout)]
         coded = [code.encode(data) for (_, code), data in zip(parts, [header.pack(), *sealed], strict=True)]
         changes, dither = replace(self.work, depth="f32"), own.derive("dither")
-        for first, count in self._batches():
-            self.monitor("hiding", first, self.tiles)
+
+        def mark(batch: tuple[int, int, np.ndarray]) -> tuple[int, np.ndarray]:
+            first, count, samples = batch
             tiles = np.arange(first, first + count)
             targets = self._targets(tiles, lambda number: uniform(dither, number))
             for (lane, code), bits in zip(parts, coded, strict=True):
                 targets[lane.stream][:, lane.symbols] += bits[lane.places(tiles, code)] / np.float32(2)
             if not header.lengths[-1]:
                 targets[1] = np.nan
-            low, high = marking.span(first, count)
-            change = self._change(self.work.read(low, high), targets)[max(-low, 0) :]
-            low = max(low, 0)
-            changes.write(low, changes.read(low, high) + change)
+            low, _ = marking.span(first, count)
+            return max(low, 0), self._change(samples, targets)[max(-low, 0) :]
+
+        batches = ((*batch, self.work.read(*marking.span(*batch))) for batch in self._batches("hiding"))
+        for low, change in mapped(mark, batches, self.threads):
+            changes.write(low, changes.read(low, low + len(change)) + change)
         # The strength was chosen on an estimate. Stopping a little short of the lattices makes up the rest.
         shrink = (0.98 * self._allowed / sum(map(energy, changes.chunks()))) ** 0.5
         add_at_own_rate(self.cover, changes, factor=min(max(shrink, 0.88), 1))

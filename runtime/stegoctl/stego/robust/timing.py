@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
+import scipy
 
 from stegoctl.stego.robust import transform
 from stegoctl.stego.robust.layout import BEACON_BINS, TILE, Layout

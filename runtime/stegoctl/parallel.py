@@ -1,0 +1,25 @@
+"""NumPy work on several cores, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+MOST_THREADS = 8  # Each holds an item in memory, and more would only wait for the interpreter's lock.
+
+
+def mapped(work: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:
+    """As `map`. The items are drawn on the caller's thread, so they may come from a Track."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    threads, running = min(threads, MOST_THREADS), deque[Future[Outcome]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
