@@ -41,6 +41,23 @@ def test_lossy_audio_and_video_under_a_wrong_name(stego, tmp_path, suffix):
     assert hidden.psnr > 43 and soundfile.info(hidden.output).duration == pytest.approx(3, abs=0.06)
 
 
+@pytest.mark.parametrize("suffix", ["wav", "aiff", "m4a", "flac"])
+def test_an_id3_tag_in_front(tmp_path, suffix):
+    clean = ffmpeg(SONG, tmp_path / f"in.{suffix}", *SHORT).read_bytes()
+    assert np.array_equal(read_audio(b"ID3\3\0\0\0\0\1\2" + bytes(130) + clean).read(), read_audio(clean).read())
+
+
+def test_an_mp4_from_a_pipe(tmp_path):
+    heard = succeed(*STEGOCTL, "capacity", "-", input=ffmpeg(SONG, tmp_path / "in.m4a").read_bytes())
+    assert heard.startswith(b"20.0")
+
+
+def test_capacity_gives_way_in_8_bit_audio_as_hide_does(cli, stego, clip, tmp_path):
+    coarse = wav(tmp_path / "coarse.wav", samples_of(clip) / 2, subtype="PCM_U8")
+    assert stego.capacity(coarse).fragile.pixels == pytest.approx(np.prod(stego.hide(coarse, COFFEE).size), rel=0.3)
+    assert "lower --snr" in cli("capacity", coarse).out
+
+
 def test_a_wav_from_a_pipe_has_no_length(tmp_path):
     stream = succeed("ffmpeg", "-nostdin", "-i", SONG, *SHORT, "-f", "wav", "-")
     assert read_audio(stream).frames == soundfile.info(ffmpeg(SONG, tmp_path / "sized.wav", *SHORT)).frames

@@ -42,6 +42,14 @@ def test_a_full_disk_harms_nothing(clip, tmp_path):
     assert list(tmp_path.iterdir()) == [own] and own.read_bytes() == clip.read_bytes()
 
 
+def test_a_kill_while_saving_leaves_nothing_behind(tmp_path):
+    (tmp_path / "out").write_bytes(b"before")
+    code = "import os, stegoctl.files; os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
+    code += "stegoctl.files.write_atomically('out', b'after', force=True)"
+    assert run(sys.executable, "-c", code, cwd=tmp_path).returncode == -9
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"before"]
+
+
 def test_a_folder_goes_on_past_a_bad_file_and_skips_finished_ones(cli, clip, tmp_path):
     (tmp_path / "in/disc 2").mkdir(parents=True)
     for name in ("a.wav", "a.flac", "disc 2/b.mp3"):

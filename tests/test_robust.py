@@ -97,8 +97,23 @@ def test_speech_at_16_khz_through_mp3(stego, tmp_path):
 
 def test_a_long_track_sharpens_as_more_is_heard(stego, music):
     samples = samples_of(stego.hide((np.concatenate([music, music[::-1]] * 2), RATE), COFFEE, robust=True).audio)
-    heard = [psnr(COFFEE, stego.reveal((samples[-seconds * RATE :], RATE)).picture) for seconds in (8, 20, 80)]
+    heard = [psnr(COFFEE, stego.reveal((samples[-seconds * RATE :], RATE)).picture) for seconds in (8, 15, 80)]
     assert 24 < heard[0] < heard[1] < heard[2] and heard[2] > 38
+
+
+@pytest.mark.parametrize(("pitch", "seconds", "cause"), [(440, 5, "too plain"), (9000, 20, "90 Hz to 4 kHz")])
+def test_capacity_and_hide_agree_that_a_tone_holds_nothing(stego, pitch, seconds, cause):
+    tone = np.sin(2 * np.pi * pitch / RATE * np.arange(seconds * RATE)) * np.hanning(seconds * RATE) ** 0.1 * 9e3
+    tone = tone.astype(np.int16), RATE
+    assert cause in stego.capacity(tone).robust.reason
+    with pytest.raises(stegoctl.CapacityError, match=cause):
+        stego.hide(tone, COFFEE, robust=True)
+
+
+def test_threads_change_nothing(song, monkeypatch):
+    monkeypatch.setattr("stegoctl.stego.robust.sender.fresh_nonce", lambda: bytes(9))
+    note = stegoctl.File("note", b"the same")
+    assert len({stegoctl.hide(song, note, robust=True, threads=threads).audio for threads in (1, 3)}) == 1
 
 
 def test_follow_writes_one_picture_a_song(stego, song, marked, tmp_path):

@@ -1,16 +1,16 @@
 """Any audio input as a Track, or a refusal that names the cause."""
 
-import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from stegoctl.errors import InputError, first_line
 from stegoctl.files import PathLike, Source, describe, files_in, opened
+from stegoctl.streams import Unnamed, check_size, rewindable, skip_stray_tag
 from stegoctl.track import Depth, Track
 
 if TYPE_CHECKING:
@@ -61,72 +61,28 @@ def read_audio(source: AudioInput, *, excerpt: bool = False, max_seconds: float 
 
 @contextmanager
 def decoder(
-    source: Source, *, excerpt: bool, piece: int = 1 << 16, max_seconds: float = np.inf
+    source: Source, *, excerpt: bool, live: bool = False, max_seconds: float = np.inf
 ) -> Iterator[tuple[Track, Iterator[np.ndarray], float]]:
     """An empty Track that describes the input, its samples as they arrive, and the seconds it promises."""
     import av
 
     name = describe(source, "the audio")
-    with opened(source) as stream:
+    with opened(source) as given, nullcontext(given) if live else rewindable(given, name) as stream:
+        options = {"format_whitelist": DEMUXERS}
         if stream.seekable():
-            _check_size(stream, name, excerpt)
+            skip_stray_tag(stream)
+            check_size(stream, name, excerpt)
         try:
-            with av.open(
-                _Unnamed(stream), "r", options={"format_whitelist": DEMUXERS}, metadata_errors="replace"
-            ) as opened_container:
+            with av.open(Unnamed(stream), "r", options=options, metadata_errors="replace") as opened_container:
                 container = cast("InputContainer", opened_container)
                 if not container.streams.audio or not container.streams.audio[0].codec_context:
                     raise InputError(f"{name} has no sound track")
                 track = _describe(container, name)
                 if stream.seekable():  # The length may only be FFmpeg's guess, hence the leeway.
                     _check_length(track, 0.8 * (container.duration or 0) / av.time_base, max_seconds)
-                yield track, _samples(container, track, piece), _promised_seconds(container)
+                yield track, _samples(container, track, 1 << (14 if live else 16)), _promised_seconds(container)
         except (av.FFmpegError, EOFError) as error:
             raise InputError(f"{name} is not audio, or is truncated or damaged: {first_line(error)}") from error
-
-
-class _Unnamed(io.RawIOBase):
-    """Hides the file's name from FFmpeg, so that its content decides and a wrong extension cannot."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-
-    def read(self, size: int = -1) -> bytes:
-        return getattr(self._stream, "read1", self._stream.read)(size)  # A live pipe gives what it has.
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return self._stream.seekable()
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        try:
-            return self._stream.seek(offset, whence)
-        except (OSError, ValueError):
-            return -1
-
-
-def _check_size(stream: BinaryIO, name: str, excerpt: bool) -> None:
-    start = stream.tell()
-    head = stream.read(28)
-    size = stream.seek(0, os.SEEK_END) - start
-    stream.seek(start + max(size - 2**16, 0))
-    page = b"OggS\0" + stream.read().rpartition(b"OggS\0")[2]
-    stream.seek(start)
-    if not head:
-        raise InputError(f"{name} is empty")
-    # FFmpeg reads a cut Ogg or WAV as a shorter one.
-    if (
-        head[:4] == b"OggS"
-        and not excerpt
-        and (len(page) < 27 or len(page) < 27 + page[26] + sum(page[27:][: page[26]]))
-    ):
-        raise InputError(f"{name} is truncated: its last page is cut")
-    # Sizes near 2**31 and 2**32 are a pipe's placeholders.
-    stated = int.from_bytes({b"RIFF": head[4:8], b"RF64": head[20:28]}.get(head[:4], b""), "little")
-    if head[8:12] == b"WAVE" and size < stated and not stated % 2**31 >= 0x7FFF0000 and stated >> 16 != 0x8000:
-        raise InputError(f"{name} is truncated: it holds {size} bytes of {stated + 8}")
 
 
 def _check_length(track: Track, seconds: float, limit: float) -> None:

@@ -6,8 +6,9 @@ import re
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +16,7 @@ from stegoctl.errors import InputError, OutputError, first_line
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes | BinaryIO
+OWN_FILES = "/proc/self/fd"
 
 
 def describe(source: object, otherwise: str) -> str:
@@ -112,19 +114,32 @@ def _beside(target: Path) -> Path:
     return target.with_name(f".stegoctl-{secrets.token_hex(6)}.part")
 
 
+@contextmanager
+def _created(path: Path) -> Iterator[BinaryIO]:
+    """On Linux the file gets its name only when it is whole, so that even a kill leaves nothing behind."""
+    descriptor = None
+    if sys.platform == "linux" and os.path.isdir(OWN_FILES):
+        with suppress(OSError):  # Not every file system has nameless files.
+            descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    with open(path, "xb") if descriptor is None else open(descriptor, "wb") as stream:
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
+        if descriptor is not None:
+            os.link(f"{OWN_FILES}/{descriptor}", path, src_dir_fd=descriptor)  # That argument makes it follow the link.
+
+
 def write_atomically(path: PathLike, content: bytes | BinaryIO, force: bool = False) -> Path:
     """Put `content` at `path` in one step. A replaced file keeps its permissions."""
     target = check_output(path, force).resolve()
     scratch = _beside(target)
     try:
-        with writing(path), opened(content) as source, open(scratch, "xb") as stream:
-            if target.exists():
-                scratch.chmod(stat.S_IMODE(target.stat().st_mode))
-            source.seek(0)
-            shutil.copyfileobj(source, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        with writing(path):
+        with writing(path), opened(content) as source:
+            with _created(scratch) as stream:
+                if target.exists():
+                    os.chmod(scratch if scratch.exists() else stream.fileno(), stat.S_IMODE(target.stat().st_mode))
+                source.seek(0)
+                shutil.copyfileobj(source, stream)
             scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)

@@ -218,14 +218,8 @@ def capacity(
     rows: list[tuple[object, ...]] = [("mode", "picture at its own size", "exact file")]
     for mode, room in (("fragile", result.fragile), ("robust", result.robust)):
         side = int(room.pixels**0.5)
-        rows.append(
-            (mode, "nothing", room.reason)
-            if room.reason
-            else (mode, f"up to about {side}x{side}", f"{room.bytes:,} bytes ({room.bits_per_second:,} bit/s)")
-        )
-    show(
-        as_json,
-        result.to_json(),
-        [f"{result.seconds:.2f} s, {result.rate} Hz, {result.channels} channel(s)", *columns(rows)],
-    )
+        file = f"{room.bytes:,} bytes ({room.bits_per_second:,} bit/s)" if room.bytes else "nothing; lower --snr"
+        rows.append((mode, "nothing", room.reason) if room.reason else (mode, f"up to about {side}x{side}", file))
+    about = f"{result.seconds:.2f} s, {result.rate} Hz, {result.channels} channel(s)"
+    show(as_json, result.to_json(), [about, *columns(rows)])
     return 0

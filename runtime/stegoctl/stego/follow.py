@@ -34,7 +34,7 @@ class Update(Result):
 
 
 def _looks(stream: Source, monitor: Monitor) -> Iterator[tuple[float, np.ndarray]]:
-    with decoder(stream, excerpt=True, piece=1 << 14) as (track, pieces, _):
+    with decoder(stream, excerpt=True, live=True) as (track, pieces, _):
         resampler = soxr.ResampleStream(track.rate, RATE, track.channels)
         recent, fresh, heard = np.zeros((0, track.channels), np.float32), [], 0
         for piece in pieces:

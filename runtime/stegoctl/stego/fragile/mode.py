@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from stegoctl.errors import TooDamaged
+from stegoctl.errors import CapacityError, TooDamaged
 from stegoctl.progress import Monitor
 from stegoctl.stego import avif
 from stegoctl.stego.contents import File, Found, Kind, Placed, Reader, malformed
@@ -39,9 +39,13 @@ def picture_snr(loudness: Loudness, pixels: int) -> float:
 def capacity(track: Track, snr: float | None) -> tuple[int, int]:
     """Pixels and bytes."""
     _, loudness = prepare(track)
-    return int(symbols.room(loudness, (snr or PICTURE_SNR) + MARGIN)), bits.Plan(
-        loudness, (snr or FILE_SNR) + MARGIN
-    ).capacity
+    pixels = symbols.room(loudness, (snr or min(picture_snr(loudness, USEFUL_PIXELS), PICTURE_SNR)) + MARGIN)
+    try:
+        return int(pixels), bits.Plan(loudness, (snr or FILE_SNR) + MARGIN).capacity
+    except CapacityError:
+        if snr or pixels < USEFUL_PIXELS:
+            raise
+        return int(pixels), 0  # A picture's default SNR gives way, and a file's does not.
 
 
 @dataclass(frozen=True)

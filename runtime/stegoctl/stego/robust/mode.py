@@ -16,8 +16,8 @@ from stegoctl.stego.keys import PUBLIC, Key
 from stegoctl.stego.robust import marking, transform
 from stegoctl.stego.robust.layout import gain, layout_for
 from stegoctl.stego.robust.receiver import STRETCH, Payload, Receiver, Sighting, sight
-from stegoctl.stego.robust.sender import DEFAULT_SNR, Sender, add_at_own_rate, split_streams
-from stegoctl.stego.robust.transform import RATE
+from stegoctl.stego.robust.sender import DEFAULT_SNR, Sender, add_at_own_rate
+from stegoctl.stego.robust.transform import RATE, split_streams
 from stegoctl.track import Track
 
 SHORTEST = 2.0  # Seconds. In less, not even a header can be read, so SciPy need not be loaded to look.

@@ -9,7 +9,7 @@ from stegoctl.stego.robust import frame, timing
 from stegoctl.stego.robust.demodulation import Reading, agreement, demodulate, information
 from stegoctl.stego.robust.frame import Header, Lane
 from stegoctl.stego.robust.layout import CYCLE, TILE, Layout, uniform
-from stegoctl.stego.robust.sender import split_streams
+from stegoctl.stego.robust.transform import split_streams
 from stegoctl.stego.robust.turbo import Code
 
 STRETCH = 44 * TILE  # Timing is found afresh for each this many samples: about 33 s.

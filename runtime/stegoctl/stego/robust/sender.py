@@ -33,25 +33,20 @@ from stegoctl.stego.robust.layout import (
     gain,
     uniform,
 )
-from stegoctl.stego.robust.transform import BINS, RATE
+from stegoctl.stego.robust.receiver import sight
+from stegoctl.stego.robust.transform import BINS, RATE, split_streams
 from stegoctl.track import Track
 
 DEFAULT_SNR = 20.0
 REHEARSAL = Encoding("mp3", 128)
 BATCH = 16  # Tiles that are marked together. More would fall out of the cache.
 MIN_TILES = 6
+REHEARSED = 16  # Tiles.
 SONG = 40  # Tiles in 30 s: the base layer can be read from any this many.
 # The share of the rehearsal's information that each layer uses. The rest is margin for harsher codecs.
 LOADS = (0.25, 0.46, 0.46, 0.56)
 FILE_LOAD = 0.55
 HEADER_NEEDS = 230  # Bits of information, for the 140 of a short clip's header that are not known.
-
-
-def split_streams(samples: np.ndarray, swapped: bool) -> np.ndarray:
-    """(frames, channels) as the mean of the channels and, for stereo, half their difference."""
-    channels = samples.shape[1]
-    rows = np.array([[0.5, 0.5], [0.5, -0.5]] if channels == 2 else [[1 / channels] * channels], np.float32)
-    return rows[:: -1 if swapped else 1] @ samples.T.astype(np.float32, copy=False)
 
 
 def add_at_own_rate(track: Track, change: Track, position: int = 0, factor: float = 1) -> None:
@@ -76,11 +71,12 @@ class Sender:
         self.tiles = math.ceil(self.work.frames / TILE)
         self._top = min(BINS, int(0.94 * cover.rate / RATE * transform.HOP))
         products, power, self._live = self._survey()
-        if not len(self._live):
+        if not products.any():
             raise CapacityError(f"{cover.name} is silent, so there is no sound to hide anything in")
         if len(self._live) < MIN_TILES:
             raise CapacityError(
-                f"{cover.name} is too short: robust mode needs {MIN_TILES * TILE_SECONDS:.1f} s of sound or more"
+                f"{cover.name} is too {'short' if self.tiles < MIN_TILES else 'nearly silent from 90 Hz to 4 kHz'}: "
+                f"robust mode needs {MIN_TILES * TILE_SECONDS:.1f} s of sound or more"
             )
         # Opposite channels cancel in their mean, so there the difference is the first stream.
         sums = power.sum(1)
@@ -139,8 +135,8 @@ class Sender:
 
     def rehearse(self, output: Encoding) -> np.ndarray:
         """The bits that each symbol of a tile of each stream holds after MP3, and after the output's codec."""
-        count = min(16, len(self._live))
-        chosen = self._live[np.linspace(0, len(self._live) - 2, count // 2).astype(int)[:, None] + np.arange(2)].ravel()
+        whole, pairs = len(self._live) <= REHEARSED, np.linspace(0, len(self._live) - 2, REHEARSED // 2).astype(int)
+        chosen = self._live if whole else self._live[pairs[:, None] + np.arange(2)].ravel()
         low, high = marking.span(0, len(chosen))
         excerpt = np.concatenate([self.work.read(tile * TILE, (tile + 1) * TILE) for tile in chosen])
         excerpt = np.pad(excerpt, ((-low, high - len(excerpt)), (0, 0)))
@@ -149,26 +145,35 @@ class Sender:
         if marked.shape[1] > 2:
             marked = marked.mean(1, keepdims=True)
         take = read_audio((marked, RATE)).resampled(min(self.cover.rate, RATE)).copy("s16").resampled(RATE)
-        results = []
+        results, lost = [], False
         for encoding in {REHEARSAL, output if output.lossy else REHEARSAL}:
             heard = read_audio(encode(take, encoding)).resampled(RATE).read(0, len(marked))
+            lost |= whole and not any(sighting.reading for sighting in sight(heard, self.layout))
             symbols = Symbols(split_streams(heard, self.swapped)[: len(self._mix)], self.layout)
             cycles = symbols.turned() / np.float32(gain(self.strength))
             evidence = symbols.trust(cycles) * np.nan_to_num(agreement(cycles - targets[: len(cycles)]))
             results.append((1 - np.log2(1 + np.exp(-evidence))).mean(1))
         held = min(results, key=lambda bits: bits[0].sum())
+        self._check_readable(float(held[0, self.layout.header].sum()), lost)
         return np.pad(held, ((0, 2 - len(held)), (0, 0)))
+
+    @property
+    def _useful_tiles(self) -> float:
+        return min(len(self._live), CYCLE) - 0.5
+
+    def _check_readable(self, header_bits: float, lost: bool) -> None:
+        """Given what a tile holds of the header, and whether a receiver failed to lock on to the rehearsal."""
+        needed = HEADER_NEEDS / max(header_bits, 1e-3)
+        if lost or needed > self._useful_tiles:
+            tiles = max(needed, 2 * self._useful_tiles * lost)
+            fix = f"about {math.ceil(TILE_SECONDS * tiles) + 1} s of it" if header_bits > 2 else "other audio"
+            raise CapacityError(
+                f"{self.cover.name} is too short or too plain for robust mode at this SNR and bit rate: it needs {fix}"
+            )
 
     def budgets(self, kind: Kind, held: np.ndarray) -> list[int]:
         """The bytes that each layer can hold, given a rehearsal."""
-        live = min(len(self._live), CYCLE) - 0.5
-        if (header := held[0, self.layout.header].sum()) * live < HEADER_NEEDS:
-            needed = (
-                f"about {math.ceil(TILE_SECONDS * HEADER_NEEDS / header) + 1} s of it" if header > 2 else "other audio"
-            )
-            raise CapacityError(
-                f"{self.cover.name} is too short for robust mode at this SNR and bit rate: it needs {needed}"
-            )
+        live = self._useful_tiles
         split = live > 2 * SONG
         lanes = frame.lanes(self.layout, kind, split)
         heard = [min(live, SONG), live / 2 if split else live, live, live]

@@ -12,6 +12,13 @@ WINDOW = np.sin(np.pi * (np.arange(2 * HOP) + 0.5) / (2 * HOP)).astype(np.float3
 FLOOR = 2e-5  # Added to the envelope: a little above 16-bit rounding.
 
 
+def split_streams(samples: np.ndarray, swapped: bool) -> np.ndarray:
+    """(frames, channels) as the mean of the channels and, for stereo, half their difference."""
+    channels = samples.shape[1]
+    rows = np.array([[0.5, 0.5], [0.5, -0.5]] if channels == 2 else [[1 / channels] * channels], np.float32)
+    return rows[:: -1 if swapped else 1] @ samples.T.astype(np.float32, copy=False)
+
+
 def _quarters(signal: np.ndarray) -> list[np.ndarray]:
     rows = signal.reshape(*signal.shape[:-1], -1, HOP)
     return [*np.split(rows[..., :-1, :] * WINDOW[:HOP], 2, -1), *np.split(rows[..., 1:, :] * WINDOW[HOP:], 2, -1)]

@@ -1,0 +1,52 @@
+"""The commands in the docs. The pages that take minutes run only with `-m slow`."""
+
+import os
+import re
+import shutil
+import sys
+
+import pytest
+
+from support import ROOT, succeed
+
+SLOW = ["attack", "audit", "server", "training"]
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs code in a stand-in for a clone, in which everything is installed already."""
+    shutil.copytree(ROOT / "examples/media", tmp_path / "examples/media")
+    for environment in ROOT.glob(".venv*"):
+        (tmp_path / environment.name).symlink_to(environment)
+    options = {"cwd": tmp_path, "env": os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}}
+
+    def call(language, code):
+        if language == "python":
+            return succeed(sys.executable, "-c", code, **options)
+        return succeed("bash", "-euo", "pipefail", "-c", "pip() { :; }\n" + code, **options)
+
+    return call
+
+
+@pytest.mark.parametrize("page", ["hiding", "python", *(pytest.param(page, marks=pytest.mark.slow) for page in SLOW)])
+def test_a_page_runs_as_written(shell, page):
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
+    assert [shell(*block) for block in blocks]
+
+
+@pytest.mark.slow
+def test_the_readme_and_the_demo(shell, tmp_path):
+    commands = re.findall(r"^\$ (.*)", (ROOT / "README.md").read_text(), re.M)
+    assert b"Reached the goal" in shell("sh", "\n".join(commands))
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    assert shell("sh", "scripts/demo").endswith(b"Please water the plants on Tuesday.\n")
+
+
+def test_every_option_in_the_docs_exists(cli):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        code = "".join(page.read_text().split("```")[1::2])
+        for command, rest in re.findall(r"^(?:\$ )?stegoctl ((?:export )?[a-z]+)(.*)", code, re.M):
+            known = cli(*command.split(), "--help")
+            assert known.code == 0 and set(re.findall(r"--[a-z-]+", rest.split("|")[0])) <= set(
+                re.findall(r"--[a-z-]+", known.out)
+            )
