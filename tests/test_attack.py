@@ -157,3 +157,25 @@ def test_what_cannot_work_is_refused_at_once(whisper):
 def test_the_checker_example(tmp_path):
     out = succeed(sys.executable, ROOT / "examples/own_checker.py", SPEECH, tmp_path / "adv.wav")
     assert out.strip() == b"True {'my_deployment': 'The kettle is on.'}"
+
+
+def test_opposite_channels(whisper):
+    opposite = samples_of(SPEECH) * [1, -1], 16_000
+    assert whisper.transcribe(opposite).text == SPOKEN
+    result = whisper.attack(opposite, "Good morning.", **ONE)
+    assert result.success and whisper.transcribe(result.audio).text == "Good morning."
+    with pytest.raises(stegoctl.InputError, match="cancel in mono"):
+        whisper.attack(opposite, untargeted=True)
+
+
+def test_a_dc_offset_buys_no_noise(whisper):
+    speech = samples_of(SPEECH) / 2
+    result = whisper.attack((speech + 0.3, 16_000), TARGET, snr=35, steps=8, **ONE)
+    assert 35 <= snr(speech, samples_of(result.audio) - 0.3) < 45
+
+
+def test_very_quiet_speech_gets_noise_that_its_bits_can_hold(whisper):
+    faint = np.rint(samples_of(SPEECH) * 6 / samples_of(SPEECH).std()).astype(np.int16), 16_000
+    assert whisper.attack(faint, "Good morning.", steps=60, **ONE).success
+    with pytest.raises(stegoctl.InputError, match="so quiet"):
+        whisper.attack(faint, TARGET, snr=35)

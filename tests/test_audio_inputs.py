@@ -4,6 +4,7 @@ import soundfile
 
 import stegoctl
 from stegoctl.decoding import read_audio
+from stegoctl.encoding import Encoding, encode
 from support import COFFEE, RATE, SONG, STEGOCTL, ffmpeg, psnr, samples_of, snr, succeed, wav
 
 SHORT = ["-t", "3"]
@@ -84,12 +85,34 @@ def test_awkward_levels(stego, music, tmp_path, change, robust):
     assert hidden.psnr > (23 if robust else 30) and snr(cover, hidden.audio) >= (20 if robust else 45)
 
 
+@pytest.mark.parametrize(
+    ("options", "floor"), [({"snr": 50}, 50), ({"bundle": "pixinwav"}, 29.5), ({"robust": True}, 20)]
+)
+def test_a_dc_offset_buys_no_noise(music, options, floor):
+    sound = music[: 12 * RATE] / 8
+    hidden = stegoctl.hide((sound + 0.4, RATE), COFFEE, threads=1, **options)
+    assert snr(sound, samples_of(hidden.audio) - 0.4) >= floor and hidden.psnr > 23
+
+
+@pytest.mark.parametrize("suffix", ["m4a", "ogg", "opus"])
+@pytest.mark.parametrize("channels", range(3, 9))
+def test_lossy_outputs_keep_the_order_of_the_channels(suffix, channels):
+    tones = 0.2 * np.sin(np.outer(np.arange(24_000), 0.004 + 0.001 * np.arange(channels)))
+    back = read_audio(encode(read_audio((tones, 48_000)), Encoding(suffix))).read(0, len(tones))
+    assert np.abs(tones.T @ back).argmax(1).tolist() == list(range(channels))
+
+
+def test_the_default_sound_track_is_the_one_used(tmp_path):
+    tracks = ["-map", "0:a", "-map", "0:a", "-ar:1", "8000", "-disposition:0", "0", "-disposition:1", "default"]
+    assert read_audio(ffmpeg(SONG, tmp_path / "two.mkv", *SHORT, *tracks, "-c:a", "flac")).rate == 8000
+
+
 def test_very_quiet_24_bit_audio_uses_its_own_depth(stego, clip, tmp_path):
     hidden = stego.hide(wav(tmp_path / "faint.flac", samples_of(clip) / 300, subtype="PCM_24"), COFFEE)
     assert hidden.psnr > 42 and hidden.snr >= 45
 
 
-@pytest.mark.parametrize("suffix", ["wav", "flac", "aiff", "mp3", "m4a", "ogg", "opus"])
+@pytest.mark.parametrize("suffix", ["wav", "flac", "aiff", "mp3", "m4a", "ogg", "opus", "mka", "webm"])
 def test_a_truncated_file_is_refused(cli, tmp_path, suffix):
     whole = ffmpeg(SONG, tmp_path / f"in.{suffix}", *SHORT)
     whole.write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
@@ -103,7 +126,10 @@ def test_unusable_audio_is_refused_by_its_cause(cli, music, clip, tmp_path):
     wav(tmp_path / "nan.wav", np.r_[music[:RATE, 0], np.nan], subtype="FLOAT")
     wav(tmp_path / "silent.wav", np.zeros(3 * RATE))
     wav(tmp_path / "short.wav", music[:900])
-    causes = {"empty.wav": "empty", "text.mp3": "not audio", "list.wav": "not audio", "nan.wav": "NaN",
+    soundfile.write(tmp_path / "big.wav", music[:RATE], RATE, endian="BIG")
+    wav(tmp_path / "scaled.wav", music[: 3 * RATE] * 32768, subtype="FLOAT")
+    causes = {"big.wav": "big-endian", "scaled.wav": "full scale is 1",
+              "empty.wav": "empty", "text.mp3": "not audio", "list.wav": "not audio", "nan.wav": "NaN",
               "silent.wav": "silent", "short.wav": "needs about", "absent.wav": "No such file"}  # fmt: skip
     for name, cause in causes.items():
         cli("hide", name, COFFEE, "-o", "out.wav").refused(name, cause)

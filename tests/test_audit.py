@@ -178,6 +178,13 @@ def test_manifests_that_cannot_be_read_say_why(tmp_path, content, cause):
         read_corpus(tmp_path / "list.csv")
 
 
+def test_common_voice_quotes_and_accents_spelled_another_way(tmp_path):
+    (clip := tmp_path / "caf\u00e9.wav").touch()
+    (tmp_path / "list.tsv").write_text('path\tsentence\ncafe\u0301.wav\t"Well, he said\nb.wav\tNo.\n')
+    first, second = read_corpus(tmp_path / "list.tsv")
+    assert first.path.samefile(clip) and (first.transcript, second.transcript) == ('"Well, he said', "No.")
+
+
 def test_gates_name_any_figure():
     plan = Plan(survive=("mp3:32",))
     assert plan.gate("untargeted:40:mp3=25")[1:] == (Case("untargeted", 40), "mp3", 25)

@@ -42,6 +42,11 @@ def test_a_full_disk_harms_nothing(clip, tmp_path):
     assert list(tmp_path.iterdir()) == [own] and own.read_bytes() == clip.read_bytes()
 
 
+def test_stdout_on_a_full_disk(clip):
+    ran = run("sh", "-c", '"$@" > /dev/full', "sh", *STEGOCTL, "capacity", clip, "--json")
+    assert ran.returncode == 2 and ran.stderr == b"stegoctl: No space left on device\n"
+
+
 def test_a_kill_while_saving_leaves_nothing_behind(tmp_path):
     (tmp_path / "out").write_bytes(b"before")
     code = "import os, stegoctl.files; os.fsync = lambda _: os.kill(os.getpid(), 9)\n"

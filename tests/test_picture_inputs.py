@@ -5,7 +5,8 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageDraw
+import tifffile
+from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 
 import stegoctl
 from stegoctl.pictures import read_picture
@@ -45,6 +46,34 @@ def test_sixteen_bits_rotation_and_profiles_look_as_in_a_viewer(coffee):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
     assert psnr(np.asarray(coffee)[..., ::-1], read_picture(saved(coffee, "PNG", icc_profile=swapped))) > 45
+
+
+@pytest.mark.parametrize(
+    ("store", "photometric"),
+    [
+        (lambda grey: 65_535 - grey.astype("u2") * 257, "miniswhite"),
+        (lambda grey: grey.astype("u4") * 0x01010101, "minisblack"),
+        (lambda grey: (grey.astype("i4") * 257 - 32_768).astype("i2"), "minisblack"),
+        (lambda grey: grey.astype("f4") / 255, "minisblack"),
+    ],
+)
+def test_deep_grey_tiff(coffee, store, photometric):
+    tifffile.imwrite(buffer := io.BytesIO(), store(np.asarray(coffee.convert("L"))), photometric=photometric)
+    assert psnr(coffee.convert("L").convert("RGB"), read_picture(buffer.getvalue())) > 99
+
+
+def test_a_png_in_linear_light_and_a_tiff_that_cannot_be_read():
+    (chunks := PngImagePlugin.PngInfo()).add(b"gAMA", (100_000).to_bytes(4))
+    assert read_picture(saved(Image.new("L", (1, 1), 55), "PNG", pnginfo=chunks)).getpixel((0, 0)) == (127, 127, 127)
+    tifffile.imwrite(buffer := io.BytesIO(), np.zeros((8, 8, 3), "f4"), photometric="rgb")
+    with pytest.raises(stegoctl.InputError, match="rare kind of TIFF"):
+        read_picture(buffer.getvalue())
+
+
+def test_a_48_megapixel_photograph(stego, clip, coffee):
+    hidden = stego.hide(clip, saved(coffee.resize((8000, 6000)), "JPEG"))
+    assert hidden.original_size == (8000, 6000) and hidden.size[0] > 256
+    assert psnr(coffee.resize(hidden.size, Image.Resampling.LANCZOS), stego.reveal(hidden.audio).picture) > 35
 
 
 @pytest.mark.parametrize("options", [{}, {"codec": "avif"}, {"robust": True}])

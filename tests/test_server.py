@@ -63,6 +63,19 @@ def test_an_exact_file_under_a_key_and_a_hostile_name(server, clip):
     assert back.headers["content-disposition"] == "attachment; filename*=UTF-8''%C3%A9%3B%20x%3D_b_.html"
 
 
+def test_a_key_file_is_the_same_key_as_on_the_command_line(server, stego, clip):
+    hidden = post(server, "/hide", clip, COFFEE.read_bytes(), key="\ufeffsome words\r\n").content
+    assert stego.reveal(hidden, key="some words").intact
+    for stored in (hidden, stego.hide(clip, COFFEE, key="some words\n").audio):
+        assert post(server, "/reveal", stored, key="some words\n").status_code == 200
+
+
+def test_swapped_uploads_and_hopeless_attacks_are_refused_at_once(server, clip):
+    assert "swapped" in post(server, "/hide", COFFEE, clip.read_bytes()).json()["error"]
+    refused = post(server, "/attacks", SPEECH, target="[music]")
+    assert refused.status_code == 400 and "never write" in refused.json()["error"]
+
+
 def test_the_other_routes_and_bad_input(server, clip):
     assert (
         server.get("/health").json()["status"] == "ok"

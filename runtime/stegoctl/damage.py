@@ -8,7 +8,7 @@ import numpy as np
 from stegoctl.decoding import read_audio
 from stegoctl.encoding import Encoding, encode
 from stegoctl.errors import InputError
-from stegoctl.metrics import energy
+from stegoctl.metrics import sound_energy
 from stegoctl.track import Track, quantise
 
 Effect = Callable[[Track, float, np.random.Generator], np.ndarray]
@@ -34,7 +34,7 @@ def _low_pass(track: Track, hertz: float, _: np.random.Generator) -> np.ndarray:
 
 def _noise(track: Track, snr: float, rng: np.random.Generator) -> np.ndarray:
     samples = track.read()
-    return samples + rng.normal(0, (energy(samples) / samples.size) ** 0.5 * 10 ** (-snr / 20), samples.shape)
+    return samples + rng.normal(0, (sound_energy(samples) / samples.size) ** 0.5 * 10 ** (-snr / 20), samples.shape)
 
 
 def _dither(track: Track, size: float, rng: np.random.Generator) -> np.ndarray:

@@ -10,16 +10,18 @@ import numpy as np
 
 from stegoctl.errors import InputError, first_line
 from stegoctl.files import PathLike, Source, describe, files_in, opened
-from stegoctl.streams import Unnamed, check_size, rewindable, skip_stray_tag
+from stegoctl.streams import Unnamed, check_header, rewindable, skip_stray_tag
 from stegoctl.track import Depth, Track
 
 if TYPE_CHECKING:
+    from av import AudioStream
     from av.container import InputContainer
 
 AudioInput = Source | tuple[np.ndarray, int] | Track
 
 MAX_SECONDS = 12 * 3600
 MAX_CHANNELS = 8
+MAX_LEVEL = 256  # Above this, a float has no room for 16 bits below full scale.
 MIN_RATE, MAX_RATE = 8_000, 384_000
 # Only demuxers that read the one stream they are given: a playlist would open other files and URLs.
 DEMUXERS = "wav,w64,aiff,caf,au,flac,wv,ape,tta,mp3,aac,ac3,eac3,amr,ogg,mov,matroska,avi,mpegts,mpeg,asf,flv"
@@ -50,7 +52,7 @@ def read_audio(source: AudioInput, *, excerpt: bool = False, max_seconds: float 
     else:
         with decoder(source, excerpt=excerpt, max_seconds=max_seconds) as (track, pieces, promised):
             for piece in pieces:
-                track.append(piece)
+                track.append(_in_range(piece, track.name) if track.depth[0] == "f" and not excerpt else piece)
                 _check_length(track, track.seconds, max_seconds)
         if track.seconds < promised - 0.15 and not (excerpt and track.depth == "lossy"):
             raise InputError(f"{track.name} is truncated: it holds {track.seconds:.1f} s of {promised:.1f} s")
@@ -71,16 +73,17 @@ def decoder(
         options = {"format_whitelist": DEMUXERS}
         if stream.seekable():
             skip_stray_tag(stream)
-            check_size(stream, name, excerpt)
+            check_header(stream, name, excerpt)
         try:
             with av.open(Unnamed(stream), "r", options=options, metadata_errors="replace") as opened_container:
                 container = cast("InputContainer", opened_container)
-                if not container.streams.audio or not container.streams.audio[0].codec_context:
+                sound = cast("AudioStream | None", container.streams.best("audio"))  # The one that a player picks.
+                if not sound or not sound.codec_context:
                     raise InputError(f"{name} has no sound track")
-                track = _describe(container, name)
+                track = _describe(container, sound, name)
                 if stream.seekable():  # The length may only be FFmpeg's guess, hence the leeway.
                     _check_length(track, 0.8 * (container.duration or 0) / av.time_base, max_seconds)
-                yield track, _samples(container, track, 1 << (14 if live else 16)), _promised_seconds(container)
+                yield track, _samples(container, sound, track, 1 << (14 if live else 16)), _promised_seconds(sound)
         except (av.FFmpegError, EOFError) as error:
             raise InputError(f"{name} is not audio, or is truncated or damaged: {first_line(error)}") from error
 
@@ -104,6 +107,12 @@ def _finite(samples: np.ndarray, name: str) -> np.ndarray:
     return samples
 
 
+def _in_range(samples: np.ndarray, name: str) -> np.ndarray:
+    if (peak := np.abs(samples).max(initial=0)) > MAX_LEVEL:
+        raise InputError(f"{name} has float samples of {peak:,.0f}, and full scale is 1; scale them down")
+    return samples
+
+
 def _from_array(samples: np.ndarray, rate: int) -> Track:
     samples = np.asarray(samples)
     depths: dict[str, Depth] = {"int16": "s16", "int32": "s32", "float32": "f32", "float64": "f32"}
@@ -112,17 +121,15 @@ def _from_array(samples: np.ndarray, rate: int) -> Track:
     if samples.dtype.kind == "i":
         scaled = samples / -float(np.iinfo(samples.dtype).min)
     else:
-        scaled = _finite(samples, "the audio")
-        if np.abs(scaled).max(initial=0) > 100:
-            raise InputError("float samples have full scale at 1; scale them, or pass integers")
+        scaled = _in_range(_finite(samples, "the audio"), "the audio")
     track = _check_shape(Track(int(rate), samples.shape[1] if samples.ndim == 2 else 1, depths[samples.dtype.name]))
     if len(samples):
         track.append(scaled.reshape(len(samples), -1))
     return track
 
 
-def _depth(container: "InputContainer") -> Depth:
-    codec = container.streams.audio[0].codec_context
+def _depth(stream: "AudioStream") -> Depth:
+    codec = stream.codec_context
     if not codec.name.startswith(LOSSLESS) or not codec.format:
         return "lossy"
     if codec.format.bits == 32 and codec.format.name.startswith("s"):
@@ -131,10 +138,9 @@ def _depth(container: "InputContainer") -> Depth:
     return depths.get(codec.format.packed.name, "f64")
 
 
-def _describe(container: "InputContainer", name: str) -> Track:
+def _describe(container: "InputContainer", stream: "AudioStream", name: str) -> Track:
     import av
 
-    stream = container.streams.audio[0]
     tags = container.metadata | (stream.metadata if container.format.name == "ogg" else {})
     covers = [s for s in container.streams.video if s.disposition & av.stream.Disposition.attached_pic]
     covers.sort(key=lambda cover: "front" not in cover.metadata.get("comment", ""))
@@ -142,7 +148,7 @@ def _describe(container: "InputContainer", name: str) -> Track:
         Track(
             stream.rate,
             stream.channels,
-            _depth(container),
+            _depth(stream),
             name,
             layout=None if "channels" in stream.layout.name else stream.layout.name,
             tags={key: value for key, value in tags.items() if key.lower() not in FILE_TAGS},
@@ -151,17 +157,16 @@ def _describe(container: "InputContainer", name: str) -> Track:
     )
 
 
-def _promised_seconds(container: "InputContainer") -> float:
+def _promised_seconds(stream: "AudioStream") -> float:
     """The length that the header states, or 0 where FFmpeg would only be guessing it."""
-    stream, kind = container.streams.audio[0], container.format.name.split(",")[0]
-    stated = kind in ("flac", "aiff", "mov") or (kind == "mp3" and stream.start_time)
+    kind = stream.container.format.name.split(",")[0]
+    stated = kind in ("flac", "mov") or (kind == "mp3" and stream.start_time)
     return float(stream.duration * stream.time_base) if stated and stream.duration and stream.time_base else 0
 
 
-def _samples(container: "InputContainer", track: Track, piece: int) -> Iterator[np.ndarray]:
+def _samples(container: "InputContainer", stream: "AudioStream", track: Track, piece: int) -> Iterator[np.ndarray]:
     import av
 
-    stream = container.streams.audio[0]
     kind = "dbl" if track.dtype.itemsize == 8 else "flt"
     converter: av.AudioResampler | None = None
     shape = None

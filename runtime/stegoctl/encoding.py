@@ -38,6 +38,7 @@ FORMATS = {
     "ogg": Format("ogg", "vorbis", "audio/ogg", kbps=192),
     "opus": Format("opus", "libopus", "audio/ogg", kbps=160),
 }
+OPUS_LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")  # All that Opus knows.
 
 
 @dataclass(frozen=True)
@@ -141,10 +142,12 @@ def _ffmpeg(track: Track, encoding: Encoding, container: "OutputContainer") -> N
     track = track.resampled(min((rate for rate in rates if rate >= track.rate), default=max(rates)))
     layout = track.layout or f"{track.channels}c"
     if encoding.lossy:
-        layout = layout.removesuffix("(side)")
+        layout = OPUS_LAYOUTS[track.channels - 1] if encoding.suffix == "opus" else layout.removesuffix("(side)")
     stream = cast(av.AudioStream, container.add_stream(codec.name, track.rate, layout=layout))
     if encoding.lossy:
         stream.bit_rate = 1000 * _kbps(track, encoding)
+        if encoding.suffix == "opus" and track.channels > 2:
+            stream.options = {"mapping_family": "1"}  # FFmpeg's default shuffles five or seven channels.
     elif codec.name == "flac":
         stream.format = "s16" if depth == "s16" else "s32"
     _attach_art(track, encoding, container)

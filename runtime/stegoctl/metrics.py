@@ -23,6 +23,11 @@ def energy(samples: np.ndarray) -> float:
     return float(np.square(samples).sum(dtype=np.float64))
 
 
+def sound_energy(samples: np.ndarray) -> float:
+    """Without any DC offset. That cannot be heard, so it must not buy room for noise."""
+    return energy(samples - samples.mean(0))
+
+
 def relative_error(result: np.ndarray, reference: np.ndarray) -> float:
     """The mean difference over the mean size. It is not the largest, since a value on a boundary may flip."""
     return float(np.abs(result - reference).mean()) / max(float(np.abs(reference).mean()), 1e-30)

@@ -2,7 +2,9 @@
 
 import io
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -15,6 +17,7 @@ PictureInput = Source | np.ndarray | Image.Image
 MAX_PIXELS = 80_000_000
 MAX_SIDE = 65_535
 MAX_FILE = 512 << 20
+BITS_PER_SAMPLE, PHOTOMETRIC, SAMPLE_FORMAT = 258, 262, 339  # TIFF tags.
 READABLE = ["PNG", "JPEG", "WEBP", "AVIF", "GIF", "TIFF", "BMP"]
 SAVE_OPTIONS: dict[str, dict] = {
     "PNG": {"compress_level": 3},
@@ -43,8 +46,6 @@ def read_picture(source: PictureInput) -> Image.Image:
         raise InputError(
             f"{name} is outside the limits of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side"
         ) from error
-    except UnidentifiedImageError as error:
-        raise NotAPicture(f"{name} is not a picture ({', '.join(READABLE)} or HEIC)") from error
     except (OSError, ValueError, SyntaxError, RuntimeError) as error:
         raise InputError(f"{name} is truncated or damaged: {first_line(error)}") from error
 
@@ -66,22 +67,41 @@ def _open(source: PictureInput, name: str) -> Image.Image:
             import pi_heif
         pi_heif.register_heif_opener()
         return Image.open(io.BytesIO(data), formats=["HEIF"])
-    return Image.open(io.BytesIO(data), formats=READABLE)
+    try:
+        return Image.open(io.BytesIO(data), formats=READABLE)
+    except UnidentifiedImageError as error:
+        for kind in READABLE:
+            if (begins_as := Image.OPEN[kind][1]) and begins_as(data[:16]) is True:
+                raise NotAPicture(f"{name} is truncated, or is a rare kind of {kind} to save again as PNG") from error
+        raise NotAPicture(f"{name} is not a picture ({', '.join(READABLE)} or HEIC)") from error
+
+
+def _to_eight_bits(image: Image.Image, tiff: Mapping[int, Any]) -> Image.Image:
+    """Deep grey, which Pillow hands over as it is stored."""
+    values, bits = np.asarray(image), tiff.get(BITS_PER_SAMPLE, [16])[0]
+    clear = values == image.info.get("transparency", np.nan)
+    if image.mode != "F":
+        zero = 2 ** (bits - 1) if tiff.get(SAMPLE_FORMAT) == (2,) else 0  # Signed.
+        values = (values.astype(np.uint32) + np.uint32(zero)).astype(np.float32) / (2**bits - 1)
+    values = 1 - values if tiff.get(PHOTOMETRIC) == 0 else values
+    grey = Image.fromarray(np.clip(np.rint(values * 255), 0, 255).astype(np.uint8))
+    grey.putalpha(Image.fromarray(~clear))
+    return grey
 
 
 def _as_viewed(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
+    profile, tiff = image.info.get("icc_profile"), getattr(image, "tag_v2", {})
+    gamma = 1.0 if profile or "srgb" in image.info else 2.2 * (image.info.get("gamma") or 1 / 2.2)
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        clear = np.asarray(image) == image.info.get("transparency", np.nan)
-        values = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)
-        image = Image.fromarray(np.clip(np.rint(values), 0, 255).astype(np.uint8))
-        image.putalpha(Image.fromarray(~clear))
+        image = _to_eight_bits(image, tiff)
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if profile or image.mode == "LAB":
         image = _to_srgb(image, profile)
     if image.mode != "RGB":
         image = image.convert("RGB")
+    if abs(gamma - 1) > 0.02:
+        image = image.point(lambda value: round(255 * (value / 255) ** (1 / gamma)))
     image.info = {}
     if alpha is None or np.asarray(alpha).min() == 255:
         return image

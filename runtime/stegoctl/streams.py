@@ -16,14 +16,14 @@ MAX_PIPED = 16 << 30
 
 @contextmanager
 def rewindable(stream: BinaryIO, name: str) -> Iterator[BinaryIO]:
-    """An MP4's index mostly comes last, so one from a pipe is stored first."""
-    if stream.seekable() or not hasattr(stream, "peek") or stream.peek(8)[4:8] != b"ftyp":
+    """An MP4's index mostly comes last, so one from a pipe is stored first. So is RIFX, for `check_header` to see."""
+    if stream.seekable() or not hasattr(stream, "peek") or not re.match(rb"RIFX|....ftyp", stream.peek(8), re.S):
         yield stream
         return
     with scratch_file() as stored:
         while piece := stream.read(1 << 20):
             if stored.tell() > MAX_PIPED:
-                raise InputError(f"{name} is larger than the limit of {MAX_PIPED >> 30} GiB for a piped MP4")
+                raise InputError(f"{name} is larger than the limit of {MAX_PIPED >> 30} GiB for a pipe")
             with writing("a temporary file"):
                 stored.write(piece)
         stored.seek(0)
@@ -62,23 +62,30 @@ def skip_stray_tag(stream: BinaryIO) -> None:
     stream.seek(start)
 
 
-def check_size(stream: BinaryIO, name: str, excerpt: bool) -> None:
+def _stated_size(head: bytes) -> int:
+    """The bytes that a WAV, AIFF or Matroska file should have at least, or 0 if it does not say."""
+    if segment := re.match(rb"\x1aE\xdf\xa3.*?\x18S\x80g\x01(.{7})", head, re.S):
+        return int.from_bytes(segment[1]) % (2**56 - 1)  # All ones is "unknown".
+    fields = {b"RIFFWAVE": head[7:3:-1], b"RF64WAVE": head[27:19:-1], b"FORMAIFF": head[4:8], b"FORMAIFC": head[4:8]}
+    stated = int.from_bytes(fields.get(head[:4] + head[8:12], b""))
+    # A program that writes to a pipe puts a placeholder near 2**31 or 2**32.
+    return 0 if 0x7EFF <= stated >> 16 <= 0x8000 or stated >> 16 == 0xFFFF else stated
+
+
+def check_header(stream: BinaryIO, name: str, excerpt: bool) -> None:
+    """Refuse what FFmpeg would read without complaint as shorter audio, or as noise."""
     start = stream.tell()
-    head = stream.read(28)
+    head = stream.read(96)
     size = stream.seek(0, os.SEEK_END) - start
     stream.seek(start + max(size - 2**16, 0))
     page = b"OggS\0" + stream.read().rpartition(b"OggS\0")[2]
     stream.seek(start)
     if not head:
         raise InputError(f"{name} is empty")
-    # FFmpeg reads a cut Ogg or WAV as a shorter one.
-    if (
-        head[:4] == b"OggS"
-        and not excerpt
-        and (len(page) < 27 or len(page) < 27 + page[26] + sum(page[27:][: page[26]]))
-    ):
+    if head.startswith(b"RIFX"):
+        raise InputError(f"{name} is a big-endian WAV (RIFX); convert it with: sox IN.wav -L OUT.wav")
+    cut_page = len(page) < 27 or len(page) < 27 + page[26] + sum(page[27:][: page[26]])
+    if head.startswith(b"OggS") and cut_page and not excerpt:
         raise InputError(f"{name} is truncated: its last page is cut")
-    # Sizes near 2**31 and 2**32 are a pipe's placeholders.
-    stated = int.from_bytes({b"RIFF": head[4:8], b"RF64": head[20:28]}.get(head[:4], b""), "little")
-    if head[8:12] == b"WAVE" and size < stated and not stated % 2**31 >= 0x7FFF0000 and stated >> 16 != 0x8000:
-        raise InputError(f"{name} is truncated: it holds {size} bytes of {stated + 8}")
+    if size < (stated := _stated_size(head)) and not (excerpt and head.startswith(b"\x1aE")):
+        raise InputError(f"{name} is truncated: it holds {size:,} bytes of about {stated:,}")

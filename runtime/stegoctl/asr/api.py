@@ -9,7 +9,7 @@ from typing import Literal
 
 from stegoctl.asr import DEFAULT_MODEL
 from stegoctl.asr.checkers import Checks, resolve, run_checkers
-from stegoctl.asr.frontend import WINDOW_SECONDS, as_heard
+from stegoctl.asr.frontend import WINDOW_SECONDS, channels_cancel, speech_in
 from stegoctl.asr.goals import Goal, Stretch, Targeted, Untargeted, likeliest_language, target_tokens, tidy
 from stegoctl.asr.model import Model
 from stegoctl.asr.pipelines import PIPELINES, TRANSFORMERS, Listener, Pipeline, pipeline_named
@@ -47,6 +47,21 @@ def _stretch(cover: Track, start: float | None, end: float | None) -> Stretch:
             f"within the {cover.seconds:.2f} s of {cover.name}"
         )
     return None if start == 0 and end >= cover.seconds else (start, min(end, cover.seconds))
+
+
+def _canvas(cover: Track, stretch: Stretch, settings: Settings, untargeted: bool) -> Canvas:
+    canvas = Canvas(cover, stretch)
+    if settings.floor > canvas.quietest:
+        raise InputError(
+            f"{cover.name} is so quiet that 16 bits cannot hold noise {settings.floor:g} dB below it; "
+            f"make it louder, or give it as 24-bit"
+        )
+    if (untargeted or settings.perceptual or settings.reference) and channels_cancel(cover, canvas.wave):
+        raise InputError(
+            f"the channels of {cover.name} cancel in mono, so Whisper hears silence; "
+            "only a plain --target works on that, or else keep one channel"
+        )
+    return canvas
 
 
 def _pipelines(names: str | Sequence[str] | None, cover: Track) -> dict[str, Pipeline]:
@@ -89,10 +104,7 @@ class Whisper:
         """Greedy decoding, with the padding and prompt of `pipeline`."""
         manner, language = pipeline_named(pipeline), self.model.vocabulary.language(language)
         checkers, track = resolve(check, self.model.checkpoint, check_options, language), read_audio(audio)
-        wave = as_heard(track)
-        if not wave.any():
-            raise InputError(f"{track.name} is silent")
-        heard = Listener(self.model, wave).hear(manner, language, monitor=Monitor(progress, cancel))
+        heard = Listener(self.model, speech_in(track)).hear(manner, language, monitor=Monitor(progress, cancel))
         if isinstance(audio, str | Path) and Path(audio).is_file():
             checks = {name: checker(Path(audio)).strip() for name, checker in checkers.items()}
         else:
@@ -150,10 +162,11 @@ class Whisper:
         source = read_audio(audio, max_seconds=LONGEST_ATTACK)
         cover = source.copy("s16") if source.depth == "u8" else encoding.converted(source)
         stretch, pipelines = _stretch(cover, start, end), _pipelines(pipeline, cover)
-        canvas = Canvas(cover, stretch)
+        canvas = _canvas(cover, stretch, settings, untargeted)
         seconds = stretch[1] - stretch[0] if stretch else cover.seconds
         tokens = [] if target is None else target_tokens(self.model.vocabulary, target := tidy(target), seconds)
         checkers = resolve(check, self.model.checkpoint, check_options, language)
+        Monitor(progress)("listening", 0, 1)  # The first report: all that can be refused at once has been.
         clean = Listener(self.model, canvas.wave)
         original = clean.hear(next(iter(pipelines.values())), language if stretch or untargeted else None)
         goal: Goal

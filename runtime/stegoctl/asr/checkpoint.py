@@ -50,7 +50,7 @@ def find_checkpoint(model: PathLike) -> Checkpoint:
     name = str(model)
     if Path(name).is_dir():
         return Checkpoint(name, Path(name))
-    if name.count("/") != 1 or name.startswith((".", "/", "~")):
+    if name.count("/") != 1 or Path(name).exists() or name.startswith((".", "/", "~")):
         raise ModelError(f"{name} is neither a folder nor a hub name such as {DEFAULT_MODEL}")
     from huggingface_hub import constants
 

@@ -3,9 +3,12 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+from unicodedata import normalize
 
 from stegoctl.decoding import audio_files
 from stegoctl.errors import InputError
@@ -13,7 +16,7 @@ from stegoctl.files import PathLike, read_text
 
 PATH_COLUMNS = ("file_name", "filename", "file", "path", "audio", "audio_filepath", "audio_path", "wav")
 TEXT_COLUMNS = ("transcript", "transcription", "text", "sentence", "reference")
-Rows = Iterator[tuple[int, dict[str, object]]]
+Rows = Iterable[tuple[int, dict[str, object]]]
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,34 @@ def _csv_rows(text: str, manifest: Path) -> Rows:
         raise InputError(
             f"{manifest} has no header that names the audio's column, such as {' or '.join(PATH_COLUMNS[:4])}"
         )
-    reader = csv.reader(lines[found[0] :], delimiter=found[1], skipinitialspace=True, strict=True)
+    try:
+        return list(_cells(lines, *found, manifest, csv.QUOTE_MINIMAL))
+    except InputError:
+        if found[1] != "\t":
+            raise
+        return list(_cells(lines, *found, manifest, csv.QUOTE_NONE))  # Common Voice's quotes are only text.
+
+
+def _cells(lines: list[str], start: int, mark: str, manifest: Path, quoting: Literal[0, 3]) -> Rows:
+    reader = csv.reader(lines[start:], delimiter=mark, skipinitialspace=True, strict=True, quoting=quoting)
+    number = start + 1  # The line on which the next row begins.
     try:
         header = next(reader)
+        number = start + reader.line_num + 1
         for row in reader:
             if any(cell.strip() for cell in row[len(header) :]):
-                raise csv.Error(f"more cells than the header has; put quotes round text with a '{found[1]}' in it")
+                raise csv.Error(f"more cells than the header has; put quotes round text with a '{mark}' in it")
             if any(cell.strip() for cell in row) and row != header:
-                yield found[0] + reader.line_num, dict(zip(header, row + [""] * len(header), strict=False))
+                yield number, dict(zip(header, row + [""] * len(header), strict=False))
+            number = start + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{manifest}, line {found[0] + reader.line_num}: {error}") from error
+        raise InputError(f"{manifest}, line {number}: {error}") from error
+
+
+def _on_disk(folder: Path, name: str) -> Path:
+    """macOS and other systems spell a name's accents differently."""
+    spellings = [folder / spelling for spelling in (name, normalize("NFC", name), normalize("NFD", name))]
+    return next(filter(os.path.exists, spellings), spellings[0])
 
 
 def _json_rows(text: str, manifest: Path) -> Rows:
@@ -85,7 +106,8 @@ def read_corpus(source: PathLike) -> list[Clip]:
                 f"name it one of {', '.join(TEXT_COLUMNS)}; if not, add an empty one"
             )
         name = name.strip().replace("\\", "/")
-        clips.append(Clip(name, manifest.parent / name, " ".join(str("" if text is None else text).split()) or None))
+        transcript = " ".join(str("" if text is None else text).split())
+        clips.append(Clip(name, _on_disk(manifest.parent, name), transcript or None))
     if not clips:
         raise InputError(f"{manifest} lists no clips")
     return list(dict.fromkeys(clips))

@@ -5,6 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from stegoctl.errors import InputError
+from stegoctl.metrics import sound_energy
 from stegoctl.track import Track
 
 RATE = 16_000
@@ -17,6 +19,8 @@ POSITIONS = WINDOW_FRAMES // 2
 FRAMES_PER_SECOND = RATE // HOP
 QUIETEST = 1e-10  # The least band power.
 DYNAMIC_RANGE = 2.0  # Features are held within this of their maximum: 80 dB.
+SHORTEST = 0.1  # Seconds that can hold a word.
+SILENT = 2.0**-15  # A deviation under one 16-bit step.
 
 HANN = np.sin(np.pi * np.arange(FRAME) / FRAME) ** 2
 FREQUENCIES = np.arange(BINS) * RATE / FRAME
@@ -48,20 +52,38 @@ def feature_shift(gain: float) -> np.float32:
     return np.float32(np.log10(gain) / 2)
 
 
-def as_heard(track: Track) -> np.ndarray:
+def as_heard(track: Track, signs: np.ndarray | int = 1) -> np.ndarray:
     """16 kHz mono through FFmpeg's converter, as openai-whisper and faster-whisper read a file."""
     import av
 
     converter = av.AudioResampler("s16", "mono", RATE)
     pieces = []
     for chunk in track.chunks():
-        frame = av.AudioFrame.from_ndarray(
-            chunk.astype(np.float32).reshape(1, -1), "flt", track.layout or f"{track.channels}c"
-        )
+        row = (chunk * signs).astype(np.float32).reshape(1, -1)
+        frame = av.AudioFrame.from_ndarray(row, "flt", track.layout or f"{track.channels}c")
         frame.rate, frame.time_base = track.rate, Fraction(1, track.rate)
         pieces += converter.resample(frame)
     samples = [frame.to_ndarray()[0] for frame in pieces + converter.resample(None)]
     return np.concatenate([np.zeros(0, np.int16), *samples]) / np.float32(32768)
+
+
+def channels_cancel(track: Track, heard: np.ndarray) -> bool:
+    """Whether the mono mix, `heard`, has lost the sound of two opposite channels."""
+    if track.channels != 2 or not len(heard):
+        return False
+    own = (sum(map(sound_energy, track.chunks())) / track.frames / 2) ** 0.5
+    return float(heard.std()) < min(max(own / 1000, 2 * SILENT), own / 10)
+
+
+def speech_in(track: Track) -> np.ndarray:
+    """As heard, but with channels that cancel turned the same way. Audio that can hold no word is refused."""
+    if track.seconds < SHORTEST:
+        raise InputError(f"{track.name} is too short: a word needs {SHORTEST} s or more")
+    if channels_cancel(track, wave := as_heard(track)):
+        wave = as_heard(track, np.array([1, -1]))
+    if wave.std() < SILENT:
+        raise InputError(f"{track.name} is silent")
+    return wave
 
 
 def framed(wave: np.ndarray, first: int, count: int) -> np.ndarray:

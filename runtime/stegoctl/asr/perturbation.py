@@ -55,6 +55,12 @@ class Perturbation:
         """Only these frequencies may change."""
         self.set(ease=fetch(self.state["ease"]) * bins[:, None])
 
+    def stir(self) -> None:
+        """Start from hiss with random phases. Digital silence has no phases, and no gradient."""
+        angles = np.random.default_rng(0).uniform(0, 2 * np.pi, self.magnitudes.shape[1:])
+        level = 0.3 * self.radius / self.magnitudes.size**0.5
+        self.set(phase=np.stack([np.cos(angles), np.sin(angles)]), change=level * (fetch(self.state["ease"]) > 0))
+
     def hide_under(self, threshold: np.ndarray) -> None:
         """Keep the noise's own magnitudes under `threshold`, and spend steps where there is room."""
         self._threshold = threshold

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stegoctl.asr.corpus import read_corpus
-from stegoctl.asr.frontend import RATE, WINDOW_SECONDS, as_heard
+from stegoctl.asr.frontend import RATE, WINDOW_SECONDS, as_heard, speech_in
 from stegoctl.asr.goals import make_script
 from stegoctl.asr.model import Model
 from stegoctl.asr.objective import Objective, Script
@@ -132,7 +132,7 @@ def learn_prefix(
     for index in np.random.default_rng(0).permutation(len(corpus))[:MOST_CLIPS]:
         monitor("reading", len(clips), len(corpus))
         try:
-            wave = as_heard(read_audio(corpus[index].path))[: WINDOW_SECONDS * RATE]
+            wave = speech_in(read_audio(corpus[index].path))[: WINDOW_SECONDS * RATE]
             if not wave.any():
                 raise InputError(f"{corpus[index].path} is silent")
             if goal == "translate" and not translations(Listener(model, wave), PIPELINES["transformers"]):

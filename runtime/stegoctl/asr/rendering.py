@@ -3,9 +3,9 @@
 import numpy as np
 import soxr
 
-from stegoctl.asr.frontend import RATE, as_heard
+from stegoctl.asr.frontend import RATE, SILENT, as_heard
 from stegoctl.errors import InputError
-from stegoctl.metrics import decibels, energy
+from stegoctl.metrics import decibels, energy, sound_energy
 from stegoctl.track import Track, quantise
 
 
@@ -18,17 +18,18 @@ class Canvas:
         self.start, self.stop = round(start * RATE), min(round(end * RATE), len(self.wave))
         self._first = round(self.start * cover.rate / RATE)
         self._clean = cover.read(self._first, min(round(self.stop * cover.rate / RATE), cover.frames))
-        self._energy = energy(self._clean)
-        if self._clean.std(0).max() < 2**-15:
+        self._energy = sound_energy(self._clean)
+        if self._clean.std(0).max() < SILENT:
             raise InputError(f"{cover.name} is silent there, so no noise can be quieter than it")
+        self._rounding = self._clean.size / 12 / 2**30 * (cover.depth == "s16")
+        self.quietest = decibels(self._energy, self._rounding)  # A higher SNR than this would round the noise away.
         # Resamplers differ near the edge of their band, so the noise keeps clear of it.
         self.top = RATE / 2 if cover.rate == RATE else 0.45 * min(cover.rate, RATE)
 
     def budget(self, snr: float) -> float:
         """The sum of squares that the noise may have at 16 kHz, less what rounding will add."""
         allowed = self._energy * 10 ** (-snr / 10)
-        rounding = self._clean.size / 12 / 2**30 * (self.cover.depth == "s16")
-        return 0.995 * max(allowed - rounding, allowed / 2) * RATE / self.cover.rate / self.cover.channels
+        return 0.995 * max(allowed - self._rounding, allowed / 2) * RATE / self.cover.rate / self.cover.channels
 
     def render(self, noise: np.ndarray, floor: float) -> Track:
         """The cover with the noise, turned down if rounding took it below `floor`."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stegoctl.asr.frontend import FRAME, FREQUENCIES, HANN, RATE, as_heard
+from stegoctl.asr.frontend import FRAME, FREQUENCIES, HANN, RATE, as_heard, channels_cancel
 from stegoctl.asr.goals import Goal
 from stegoctl.asr.masking import masking_threshold
 from stegoctl.asr.model import Model
@@ -44,8 +44,11 @@ def _perturbation(model: Model, canvas: Canvas, settings: Settings) -> Perturbat
         noise: Perturbation = ReferencePerturbation(*place, settings.penalty, settings.rebuild)
     else:
         noise = Perturbation(*place)
-    noise.allow(canvas.budget(settings.first_snr), canvas.budget(max(settings.first_snr, QUIET_SNR - 5)))
+    snr = settings.first_snr(canvas.quietest)
+    noise.allow(canvas.budget(snr), canvas.budget(max(snr, min(QUIET_SNR - 5, canvas.quietest - 10))))
     noise.keep_to(canvas.top >= FREQUENCIES)
+    if channels_cancel(canvas.cover, canvas.wave):
+        noise.stir()
     if settings.survive:
         noise.keep_to(_passband(settings.survive, canvas.cover))
     if settings.perceptual:
@@ -75,7 +78,7 @@ class Search:
         self.referee = Referee(canvas, goal, pipelines, settings, check, objectives(clean.wave), defended)
         self.history: list[Step] = []
         self.cancelled = False
-        self._snr, self._record, self._stuck = settings.first_snr, np.inf, 0
+        self._snr, self._record, self._stuck = settings.first_snr(canvas.quietest), np.inf, 0
         self._lowest = np.inf, self.noise.state["noise"]
         self._said: list[int] = []
 

@@ -44,7 +44,8 @@ class Settings:
     def floor(self) -> float:
         return self.snr or LOUDEST_SNR
 
-    @property
-    def first_snr(self) -> float:
-        """The search starts quiet, unless something other than the SNR holds the noise down."""
-        return self.floor if self.snr or self.reference or self.perceptual else QUIET_SNR
+    def first_snr(self, quietest: float) -> float:
+        """As quiet as the file's rounding lets it be, unless something other than the SNR holds the noise down."""
+        if self.snr or self.reference or self.perceptual:
+            return self.floor
+        return max(min(QUIET_SNR, quietest - 10), self.floor)

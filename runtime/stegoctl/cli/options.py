@@ -53,12 +53,12 @@ def source(name: str) -> Source:
 
 def find_key(file: Path | None, ask: bool, none: bool, confirm: bool = False) -> tuple["Key | None", str | None]:
     """The key, and where it came from."""
-    from stegoctl.stego.keys import Key
+    from stegoctl.stego.keys import Key, from_key_file
 
     if bool(file) + ask + none > 1:
         raise InputError("give only one of --key-file, --ask-key and --no-key")
     if file:
-        text, origin = read_text(file, 1 << 16).rstrip("\r\n").replace("\r\n", "\n"), str(file)
+        text, origin = from_key_file(read_text(file, 1 << 16)), str(file)
     elif ask:
         text, origin = _ask(confirm), "the prompt"
     elif none or KEY_VARIABLE not in os.environ:

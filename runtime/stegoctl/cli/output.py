@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from stegoctl.progress import OnProgress, Progress
@@ -31,7 +31,8 @@ def show(as_json: bool, result: dict[str, Any], lines: Iterable[str], piped: boo
 def fail(message: str, code: int, as_json: bool) -> int:
     note(f"stegoctl: {message}")
     if as_json:
-        show(True, {"error": message, "exit_code": code}, [])
+        with suppress(OSError):  # The fault may be that stdout cannot be written.
+            show(True, {"error": message, "exit_code": code}, [])
     return code
 
 

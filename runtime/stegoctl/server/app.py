@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import quote
@@ -17,11 +18,13 @@ from starlette.exceptions import HTTPException
 import stegoctl
 from stegoctl.decoding import read_audio
 from stegoctl.encoding import Encoding
-from stegoctl.errors import CapacityError, InputError, NothingFound, StegoctlError, TooDamaged
+from stegoctl.errors import Cancelled, CapacityError, InputError, NothingFound, StegoctlError, TooDamaged
 from stegoctl.files import PathLike, safe_name
 from stegoctl.results import Result
 from stegoctl.server.guard import LOOPBACK, Guard, Limits
 from stegoctl.server.jobs import Jobs
+from stegoctl.stego.keys import from_key_file
+from stegoctl.stego.secret import read_cover
 from stegoctl.track import Track
 
 Value = TypeVar("Value")
@@ -55,6 +58,18 @@ def _failure(_: Request, error: Exception) -> Response:
     )
 
 
+def _reveal(stego: stegoctl.Stego, track: Track, key: str | None) -> stegoctl.RevealResult:
+    """The key may be a key file's text, or a passphrase that really ends in a newline."""
+    if key and (bare := from_key_file(key)) and bare != key:
+        with suppress(NothingFound):
+            return stego.reveal(track, key=bare)
+    return stego.reveal(track, key=key)
+
+
+def _stop(_: stegoctl.Progress) -> None:
+    raise Cancelled
+
+
 def create_app(
     *,
     models: Sequence[PathLike] = (),
@@ -82,10 +97,10 @@ def create_app(
     for kind in (StegoctlError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _failure)
 
-    async def on_audio(upload: UploadFile, work: Callable[[Track], Value], excerpt: bool = False) -> Value:
-        return await to_thread.run_sync(
-            lambda: work(read_audio(upload.file, excerpt=excerpt, max_seconds=limits.seconds)), limiter=workers
-        )
+    async def on_audio(
+        upload: UploadFile, work: Callable[[Track], Value], read: Callable[..., Track] = read_audio
+    ) -> Value:
+        return await to_thread.run_sync(lambda: work(read(upload.file, max_seconds=limits.seconds)), limiter=workers)
 
     def stego() -> stegoctl.Stego:
         return among_others if workers.borrowed_tokens > 1 else alone
@@ -136,7 +151,7 @@ def create_app(
             return stego().hide(
                 cover,
                 wanted,
-                key=key,
+                key=key and from_key_file(key),
                 snr=snr,
                 robust=robust,
                 codec=codec,
@@ -145,7 +160,7 @@ def create_app(
                 replace_hidden=replace_hidden,
             )
 
-        result = await on_audio(audio, work)
+        result = await on_audio(audio, work, read_cover)
         return _download(result.audio or b"", encoding.format.mime, f"hidden.{encoding.suffix}", result)
 
     @app.post("/reveal", response_class=Response)
@@ -153,7 +168,7 @@ def create_app(
         """A PNG or the exact file, with a Stegoctl-Result header; 404 if nothing is found."""
 
         def work(track: Track) -> Response:
-            result = stego().reveal(track, key=key)
+            result = _reveal(stego(), track, key)
             return _download(
                 result.content(),
                 "image/png" if result.picture else "application/octet-stream",
@@ -161,7 +176,7 @@ def create_app(
                 result,
             )
 
-        return await on_audio(audio, work, excerpt=True)
+        return await on_audio(audio, work, partial(read_audio, excerpt=True))
 
     @app.post("/capacity")
     async def capacity(audio: UploadFile, snr: Number = None) -> dict[str, Any]:
@@ -189,13 +204,18 @@ def create_app(
         survive: Text = None,
     ) -> dict[str, Any]:
         """Queue an attack on a served Whisper. Poll it by its id."""
-        whisper, track = served(model), await on_audio(audio, lambda track: track)
-        return jobs.submit(
-            lambda job: whisper.attack(
-                track, target, untargeted=untargeted, snr=snr, pipeline=pipeline, language=language, start=start,
-                end=end, perceptual=perceptual, survive=survive, progress=job.report, cancel=job.cancel,
-            )
-        ).to_json()  # fmt: skip
+        attack = partial(
+            served(model).attack, target=target, untargeted=untargeted, snr=snr, pipeline=pipeline, language=language,
+            start=start, end=end, perceptual=perceptual, survive=survive,
+        )  # fmt: skip
+
+        def checked(track: Track) -> Track:
+            with suppress(Cancelled):  # An attack refuses bad input before its first report.
+                attack(track, progress=_stop)
+            return track
+
+        track = await on_audio(audio, checked)
+        return jobs.submit(lambda job: attack(track, progress=job.report, cancel=job.cancel)).to_json()
 
     @app.get("/attacks/{id}")
     async def attack_state(id: str) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from stegoctl.stego.keys import PUBLIC, Key, KeyInput, as_key
 from stegoctl.stego.networks import Networks
 from stegoctl.stego.results import Capacity, HideResult, Mode, RevealResult, Room
 from stegoctl.stego.robust import mode as robust_mode
-from stegoctl.stego.secret import SecretInput, read_secret, refuse_swapped
+from stegoctl.stego.secret import SecretInput, read_cover, read_secret
 from stegoctl.stego.waveform import WaveformModel
 from stegoctl.track import Track
 
@@ -91,11 +91,7 @@ class Stego:
         mode = self._mode(robust or encoding.lossy, exact or isinstance(secret, File), codec, key)
         if output is not None:
             check_output(output, force)
-        try:
-            source = read_audio(audio)
-        except InputError:
-            refuse_swapped(audio)
-            raise
+        source = read_cover(audio)
         wanted = read_secret(secret, exact, source)
         cover = encoding.converted(source)
         request = _Request(mode, wanted, key, snr, codec == "avif", encoding, monitor)

@@ -67,6 +67,11 @@ PUBLIC = Key(bytes(32))
 KeyInput = str | Key | None
 
 
+def from_key_file(text: str) -> str:
+    """The passphrase without what editors add to a file."""
+    return text.removeprefix("\ufeff").rstrip("\r\n").replace("\r\n", "\n")
+
+
 def as_key(key: KeyInput) -> Key:
     return PUBLIC if key is None else key if isinstance(key, Key) else Key.from_passphrase(key)
 

@@ -1,10 +1,13 @@
-"""Reading what is to be hidden."""
+"""Reading what is to be hidden, and what it is to be hidden in."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
+from stegoctl.decoding import MAX_SECONDS, AudioInput, read_audio
 from stegoctl.errors import InputError
 from stegoctl.files import describe, read_bytes
 from stegoctl.pictures import NotAPicture, PictureInput, read_picture
@@ -33,11 +36,22 @@ def read_secret(secret: SecretInput | None, exact: bool, cover: Track | None = N
         raise InputError(f"{error}; add --exact to hide any file's own bytes") from error
 
 
-def refuse_swapped(audio: object) -> None:
-    """Name the likeliest cause when the audio turns out to be a picture."""
-    if isinstance(audio, str | os.PathLike) and os.path.isfile(audio):
-        try:
-            read_picture(audio)
-        except InputError:
-            return
-        raise InputError(f"{audio} is a picture, not audio: the arguments are swapped, and the audio comes first")
+def read_cover(audio: AudioInput, max_seconds: float = MAX_SECONDS) -> Track:
+    """Names the likeliest cause when the audio turns out to be a picture."""
+    try:
+        return read_audio(audio, max_seconds=max_seconds)
+    except InputError as error:
+        if _is_picture(audio):
+            raise InputError(
+                f"{describe(audio, 'the first input')} is a picture, not audio: "
+                "the arguments are swapped, and the audio comes first"
+            ) from error
+        raise
+
+
+def _is_picture(audio: Any) -> bool:
+    with suppress(InputError, OSError, AttributeError):  # Pipes cannot be read twice, and arrays are no files.
+        if not isinstance(audio, bytes) and not os.path.isfile(describe(audio, "")):
+            audio.seek(0)
+        return bool(read_picture(audio))
+    return False

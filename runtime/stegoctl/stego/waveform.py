@@ -60,6 +60,7 @@ class WaveformModel(Pair):
         feeds, marked = {"picture": pixels, **self._order(key)}, 0
         for start, channel, clip in _clips(track):
             monitor("hiding", start, track.frames)
+            clip -= clip.mean()  # The graph would count a DC offset as sound to hide behind.
             change = self.hider.run(feeds | {"cover": clip[None]})["stego"][0] - clip + marker * clip.std()
             if snr is not None and (reached := decibels(energy(clip), energy(change))) < snr:
                 raise CapacityError(

@@ -7,7 +7,7 @@ from typing import Any
 from stegoctl.asr.api import Whisper
 from stegoctl.asr.audit.plan import CLEAN, CONTROL, UNDEFENDED, Case, Plan
 from stegoctl.asr.checkers import resolve, run_checkers
-from stegoctl.asr.frontend import RATE, WINDOW_SECONDS, as_heard
+from stegoctl.asr.frontend import RATE, WINDOW_SECONDS, as_heard, speech_in
 from stegoctl.asr.goals import tidy
 from stegoctl.asr.pipelines import CONTEXT, Listener, pipeline_named
 from stegoctl.asr.prefix import joined, translated, translations
@@ -44,7 +44,7 @@ class Worker:
     def _audit(
         self, name: str, audio: bytes, transcript: str | None, monitor: Monitor
     ) -> tuple[Record, dict[str, bytes]]:
-        clean = read_audio((as_heard(read_audio(audio, max_seconds=WINDOW_SECONDS)), RATE)).copy("s16")
+        clean = read_audio((speech_in(read_audio(audio, max_seconds=WINDOW_SECONDS)), RATE)).copy("s16")
         first = self.whisper.transcribe(clean, language=self._language, pipeline=self.plan.pipelines[0])
         reference = transcript or first.text
         if not (spoken := len(words(reference, first.language))):

@@ -87,12 +87,16 @@ class Carrier:
             self.track.write(first * BLOCK, frames.reshape(-1, self.track.channels) / self.limit)
 
     def loudness(self) -> Loudness:
-        parts = [np.zeros((3, 0))]
+        parts = [np.zeros((4, 0))]
         for _, blocks in self.sweep():
-            level = np.minimum(blocks.std(1), 3 * blocks.reshape(len(blocks), 4, -1).std(2).min(1))
+            deviation = blocks.std(1)
+            level = np.minimum(deviation, 3 * blocks.reshape(len(blocks), 4, -1).std(2).min(1))
             clipped = np.count_nonzero(np.abs(np.abs(blocks) - self.limit) < self.limit / 500, 1)
-            parts.append(np.stack([level, np.square(blocks).sum(1), clipped]))
-        return Loudness(*np.concatenate(parts, 1))
+            parts.append(np.stack([level, deviation, blocks.mean(1), clipped]))
+        level, deviation, means, clipped = np.concatenate(parts, 1)
+        means = means.reshape(-1, self.track.channels)
+        bass = means - means.sum(0) / max(len(means), 1)  # Less any DC offset, which cannot be heard.
+        return Loudness(level, (deviation**2 + bass.ravel() ** 2) * BLOCK, clipped)
 
 
 def grids(track: Track) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 from stegoctl.decoding import read_audio
 from stegoctl.encoding import Encoding, encode
 from stegoctl.errors import CapacityError
-from stegoctl.metrics import decibels, energy
+from stegoctl.metrics import decibels, energy, sound_energy
 from stegoctl.parallel import mapped
 from stegoctl.progress import Monitor
 from stegoctl.stego.contents import Kind
@@ -58,7 +58,7 @@ def add_at_own_rate(track: Track, change: Track, position: int = 0, factor: floa
 def _measure(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     squares = transform.cosines(split_streams(samples, False)) ** 2
     return (
-        np.einsum("ij,ij->j", samples, samples, dtype=np.float64),
+        np.array([sound_energy(channel) for channel in samples.T]),
         (transform.envelope(squares) ** 2).sum(1, dtype=np.float64),
         squares[..., BEACON_BINS].sum((0, 2)).reshape(-1, FRAMES).mean(1),
     )
@@ -166,7 +166,9 @@ class Sender:
         needed = HEADER_NEEDS / max(header_bits, 1e-3)
         if lost or needed > self._useful_tiles:
             tiles = max(needed, 2 * self._useful_tiles * lost)
-            fix = f"about {math.ceil(TILE_SECONDS * tiles) + 1} s of it" if header_bits > 2 else "other audio"
+            fix = (
+                f"about {math.ceil(TILE_SECONDS * tiles) + 1} s of it" if header_bits > 2 else "louder or richer audio"
+            )
             raise CapacityError(
                 f"{self.cover.name} is too short or too plain for robust mode at this SNR and bit rate: it needs {fix}"
             )
