@@ -33,11 +33,12 @@ def relative_error(result: np.ndarray, reference: np.ndarray) -> float:
     return float(np.abs(result - reference).mean()) / max(float(np.abs(reference).mean()), 1e-30)
 
 
-def psnr(original: "Image | np.ndarray", result: "Image | np.ndarray") -> float:
-    """Over all planes of two pictures with values from 0 to 255."""
-    first, second = np.asarray(original).ravel(), np.asarray(result).ravel()
-    pieces = (slice(start, start + 2**22) for start in range(0, first.size, 2**22))
-    return decibels(255.0**2 * first.size, sum(energy(first[p].astype(np.float32) - second[p]) for p in pieces))
+def psnr(original: "Image", result: "Image") -> float:
+    """Over all planes of two pictures of one size, a strip at a time."""
+    (width, height), rows = original.size, 256
+    strips = ((0, top, width, min(top + rows, height)) for top in range(0, height, rows))
+    noise = sum(energy(np.asarray(original.crop(box), np.float32) - np.asarray(result.crop(box))) for box in strips)
+    return decibels(255.0**2 * width * height * len(original.getbands()), noise)
 
 
 def ssim(original: "Image | np.ndarray", result: "Image | np.ndarray") -> float:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-MOST_THREADS = 8  # Each holds an item in memory, and more would only wait for the interpreter's lock.
+MOST_THREADS = 4  # Each holds an item in memory, and more would only wait for the interpreter's lock.
 
 
 def mapped(work: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:

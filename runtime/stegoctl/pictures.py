@@ -41,7 +41,7 @@ def read_picture(source: PictureInput) -> Image.Image:
             image = _open(source, name)
             if not 0 < image.width * image.height <= MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise Image.DecompressionBombError
-            return _as_viewed(image)
+            return _as_viewed(image, own=image is not source)
     except Image.DecompressionBombError as error:
         raise InputError(
             f"{name} is outside the limits of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side"
@@ -89,10 +89,13 @@ def _to_eight_bits(image: Image.Image, tiff: Mapping[int, Any]) -> Image.Image:
     return grey
 
 
-def _as_viewed(image: Image.Image) -> Image.Image:
+def _as_viewed(image: Image.Image, own: bool) -> Image.Image:
     profile, tiff = image.info.get("icc_profile"), getattr(image, "tag_v2", {})
     gamma = 1.0 if profile or "srgb" in image.info else 2.2 * (image.info.get("gamma") or 1 / 2.2)
-    image = ImageOps.exif_transpose(image)
+    if own:
+        ImageOps.exif_transpose(image, in_place=True)
+    else:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image, tiff)
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None

@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from stegoctl.errors import InputError, OutputError
 from stegoctl.files import make_folder
-from stegoctl.metrics import psnr
+from stegoctl.metrics import decibels
 from stegoctl.progress import SILENT, Monitor
 from stegoctl_training.checkpoints import FILE, Run
 from stegoctl_training.config import Config
@@ -127,7 +127,7 @@ def _validate(run: Run, data: Data, device: torch.device, logs: SummaryWriter, s
         batch = data.batch(run.config.training.batch, (index,), device, validation=True)
         outcome = run.model(batch)
         revealed = outcome.revealed.clamp(0, 255).round()
-        scores += [psnr(*pair) for pair in zip(batch.pictures.cpu().numpy(), revealed.cpu().numpy(), strict=True)]
+        scores += [decibels(255**2, error) for error in (revealed - batch.pictures).square().mean((1, 2, 3)).tolist()]
     run.model.train()
     logs.add_scalar("validation/psnr", score := sum(scores) / len(scores), step)
     logs.add_image("validation/secret and revealed", torch.cat([batch.pictures[0], revealed[0]], 2).byte(), step)

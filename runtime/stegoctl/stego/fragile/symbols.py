@@ -6,13 +6,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from stegoctl.bundles import ID_BYTES
 from stegoctl.errors import CapacityError
+from stegoctl.files import writing
 from stegoctl.metrics import energy
 from stegoctl.pictures import fitted
 from stegoctl.progress import Monitor
@@ -22,6 +23,7 @@ from stegoctl.stego.fragile.carrier import BLOCK, Carrier, Loudness, set_modulo
 from stegoctl.stego.fragile.table import pack_table, unpack_table
 from stegoctl.stego.keys import Key
 from stegoctl.stego.networks import GRID, Networks, Sketch
+from stegoctl.track import scratch_file
 
 TILE = 1024  # The networks see no more than this a side, which bounds their memory.
 LEVEL = allocation.OCTAVE // 2  # The table's unit.
@@ -90,8 +92,9 @@ def _deal(table: np.ndarray, counts: list[int], tiles: list[Tile]) -> Iterator[S
 
 
 def _analyse(
-    picture: Image.Image, tiles: list[Tile], networks: Networks, monitor: Monitor
-) -> Iterator[tuple[Sketch, np.ndarray]]:
+    picture: Image.Image, tiles: list[Tile], networks: Networks, symbols: BinaryIO, monitor: Monitor
+) -> Iterator[Sketch]:
+    """The symbols go to a file, since they are twice the picture's size."""
     for index, tile in enumerate(tiles):
         monitor("analysing", index, len(tiles))
         box = (
@@ -102,8 +105,10 @@ def _analyse(
         )
         pixels = np.asarray(picture.crop(box))[..., [3, 3, 3] if tile.alpha else slice(3)]
         margins = [(0, want - have) for want, have in zip((*tile.shape, 3), pixels.shape, strict=True)]
-        sketch, symbols = networks.hide(np.pad(pixels, margins, "edge"))
-        yield sketch, (symbols * 65535).astype(np.uint16)
+        sketch, values = networks.hide(np.pad(pixels, margins, "edge"))
+        with writing("a temporary file"):
+            symbols.write((values * 65535).astype(np.uint16).data)
+        yield sketch
 
 
 def _table(loudness: Loudness, snr: float, symbols: int) -> np.ndarray:
@@ -127,10 +132,11 @@ def hide(
     """Set the symbols, and return the directory that describes them."""
     alpha = picture.mode == "RGBA"
     tiles = _tiles(*picture.size, alpha)
-    sketches, symbols = zip(*_analyse(picture, tiles, networks, monitor), strict=True)
+    sketches = list(_analyse(picture, tiles, networks, symbols := scratch_file(), monitor))
     head = struct.pack(">BHH?", Kind.NETWORKS, *picture.size, alpha) + networks.bundle.id
     head += sized(zlib.compress(b"".join(sketch.pack() for sketch in sketches)))
-    table = _table(loudness, snr, sum(map(len, symbols)))
+    table = _table(loudness, snr, symbols.tell() // 2)
+    symbols.seek(0)
     budget = loudness.energy[table > 0].sum() * 10 ** (-snr / 10)
     fixed = len(head) + len(tiles) * struct.calcsize(">" + TILE_FIELDS)
     largest = loudness.largest_steps(snr) * (table > 0)
@@ -145,17 +151,16 @@ def hide(
     for index, slots in enumerate(_deal(table, counts, tiles)):
         monitor("hiding", index, len(tiles))
         share = (budget - reservation.noise) * counts[index] / total
-        values = (symbols[index].astype(np.float32) + 0.5) / 65536
-        fields = _set_tile(
-            carrier,
-            slots,
-            networks.scales(sketches[index]),
-            values,
-            share,
-            own.derive("tile", bytes([index % 256, index // 256])),
-        )
+        scales = networks.scales(sketches[index])
+        values = (np.frombuffer(symbols.read(2 * len(scales)), np.uint16).astype(np.float32) + 0.5) / 65536
+        fields = _set_tile(carrier, slots, scales, values, share, _tile_key(own, index))
         content += struct.pack(">" + TILE_FIELDS, counts[index], *fields)
+    symbols.close()
     return reservation, content
+
+
+def _tile_key(own: Key, index: int) -> Key:
+    return own.derive("tile", index.to_bytes(2, "little"))
 
 
 def _set_tile(
@@ -190,8 +195,7 @@ def reveal(
     check_size(_padded(width), _padded(height) // 2, PIXELS_PER_SAMPLE * BLOCK * len(table))
     if min(counts) < 1 or sum(counts) != np.count_nonzero(table):
         raise malformed()
-    pixels = np.zeros((_padded(height), _padded(width), 3 + alpha), np.uint8)
-    intact = True
+    picture, opacity, intact = Image.new("RGB", (width, height)), Image.new("L", (width * alpha, height)), True
     for index, (tile, slots) in enumerate(zip(tiles, _deal(table, counts, tiles), strict=True)):
         monitor("revealing", index, len(tiles))
         _, strength, pairing, checksum = fields[index]
@@ -201,18 +205,21 @@ def reveal(
         scales = networks.scales(sketch)
         plan = allocation.allocate(scales, slots.caps, strength, pairing)
         samples, count = np.rint(carrier.take(slots.blocks, slots.columns)).astype(np.int32), len(plan.major)
-        pads = directory.pad(own.derive("tile", bytes([index % 256, index // 256])), count)
+        pads = directory.pad(_tile_key(own, index), count)
         values = (samples.ravel()[:count] - pads) % plan.steps
         whole = zlib.crc32(values.astype(">u2").data) == checksum
         muted = np.repeat(~samples.any(1) & (not whole), samples.shape[1])[:count]  # Cut off, or silenced.
         part = networks.reveal(sketch, *plan.unpack(values, len(scales), 0 if whole else noise, muted))
-        pixels[tile.rows, tile.columns, slice(3, 4) if tile.alpha else slice(3)] = _alpha(part) if tile.alpha else part
+        plane, pixels = (opacity, _alpha(part)) if tile.alpha else (picture, part)
+        plane.paste(Image.fromarray(pixels), (tile.columns.start, tile.rows.start))
         intact &= whole
+    if alpha:
+        picture.putalpha(opacity)
     detail = "" if intact else "the samples have changed since it was hidden, so the picture is less exact"
-    return Found(Image.fromarray(pixels[:height, :width]), networks.bundle.name, intact, detail)
+    return Found(picture, networks.bundle.name, intact, detail)
 
 
 def _alpha(grey: np.ndarray) -> np.ndarray:
     """Nearly clear and nearly solid become exactly so."""
-    alpha = np.rint(grey.mean(2, keepdims=True, dtype=np.float32))
-    return np.where(alpha < 4, 0, np.where(alpha > 251, 255, alpha))
+    alpha = np.rint(grey.mean(2, dtype=np.float32))
+    return np.where(alpha < 4, 0, np.where(alpha > 251, 255, alpha)).astype(np.uint8)
