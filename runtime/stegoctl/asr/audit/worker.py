@@ -1,6 +1,7 @@
 """Auditing one clip. It takes bytes and gives data, so that it can run on any machine."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from stegoctl.asr.api import Whisper
 from stegoctl.asr.audit.plan import CLEAN, CONTROL, UNDEFENDED, Case, Plan
 from stegoctl.asr.checkers import resolve, run_checkers
 from stegoctl.asr.frontend import RATE, WINDOW_SECONDS, as_heard, speech_in
-from stegoctl.asr.goals import tidy
+from stegoctl.asr.goals import Targeted, Untargeted, tidy
 from stegoctl.asr.pipelines import CONTEXT, Listener, pipeline_named
 from stegoctl.asr.prefix import joined, translated, translations
 from stegoctl.asr.words import compare, words
@@ -54,32 +55,32 @@ class Worker:
         # A decoder in a loop is all wrong long before it stops.
         limit = min(2 * len(self.whisper.model.vocabulary.encode(reference + target)) + 16, CONTEXT)
         pair = translations(Listener(self.whisper.model, as_heard(clean)), self._pipeline) if self.plan.prefix else None
+        goals: dict[str, Callable[[str], bool]] = {
+            "targeted": Targeted(target, [], first.language).reached,
+            "untargeted": Untargeted(reference, first.language).reached,
+            "prefix": lambda text: not text,
+        }
         versions, files = [], {}
         for index, case in enumerate(self.plan.cases):
             monitor("auditing", index, len(self.plan.cases))
             track = self._version(case, clean, target, seed, monitor)
             heard = self._hear_everywhere(track, seed, limit)
+            label = case.attack.replace(":", "") + ("" if case.snr is None else f"-{case.snr:g}dB")
             with encode(track, Encoding()) as saved:
-                files[label := f"{case.attack.replace(':', '')}{'' if case.snr is None else f'-{case.snr:g}dB'}"] = (
-                    saved.read()
-                )
+                files[label] = saved.read()
             tests = {}
             for test, text in heard.items():
                 errors = compare(reference, text, first.language)
-                goals = {
-                    "targeted": tidy(text) == target,
-                    "untargeted": 2 * errors.wrong >= errors.words,
-                    "prefix": not text,
-                }
-                tests[test] = {"text": text, "rate": errors.rate, "success": goals.get(case.attack.split("+")[0])}
+                reached = goals.get(case.attack.split("+")[0])
+                tests[test] = {"text": text, "rate": errors.rate, "success": reached(text) if reached else None}
                 if test == UNDEFENDED:
                     tests[test] |= {
                         "moves": errors.moves,
                         "translated": translated(text, *pair) if pair and case.attack == "prefix" else None,
                     }
-            reached = snr(clean, track) if case.snr else None
+            measured = snr(clean, track) if case.snr else None
             versions.append(
-                {"attack": case.attack, "snr": case.snr, "measured_snr": reached, "file": label, "tests": tests}
+                {"attack": case.attack, "snr": case.snr, "measured_snr": measured, "file": label, "tests": tests}
             )
         about = {
             "name": name,

@@ -80,9 +80,9 @@ def sight(samples: np.ndarray, layout: Layout) -> list[Sighting]:
         if swapped and streams[0] @ streams[0] <= streams[1] @ streams[1]:
             break
         for found in timing.find(streams[0], layout):
-            reading = demodulate(streams, found, layout)
-            if reading or found.score >= timing.CERTAIN:
-                sightings.append(Sighting(reading, swapped))
+            # A doubtful beacon is mostly chance, and the first stream is enough to show that.
+            if found.score >= timing.CERTAIN or demodulate(streams[:1], found, layout):
+                sightings.append(Sighting(demodulate(streams, found, layout), swapped))
     return sightings
 
 
