@@ -1,4 +1,5 @@
 import io
+import shutil
 import struct
 import sys
 import zlib
@@ -23,6 +24,11 @@ def saved(image, kind, **options):
     return buffer.getvalue()
 
 
+def swapped_profile():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+
+
 @pytest.mark.parametrize(
     ("kind", "mode"),
     [*((kind, "RGB") for kind in ("JPEG", "WEBP", "AVIF", "TIFF", "BMP")),
@@ -43,9 +49,7 @@ def test_sixteen_bits_rotation_and_profiles_look_as_in_a_viewer(coffee):
     exif = Image.Exif()
     exif[274] = 6
     assert psnr(coffee.transpose(Image.Transpose.ROTATE_270), read_picture(saved(coffee, "PNG", exif=exif))) > 99
-    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
-    assert psnr(np.asarray(coffee)[..., ::-1], read_picture(saved(coffee, "PNG", icc_profile=swapped))) > 45
+    assert psnr(np.asarray(coffee)[..., ::-1], read_picture(saved(coffee, "PNG", icc_profile=swapped_profile()))) > 45
 
 
 @pytest.mark.parametrize(
@@ -68,6 +72,30 @@ def test_a_png_in_linear_light_and_a_tiff_that_cannot_be_read():
     tifffile.imwrite(buffer := io.BytesIO(), np.zeros((8, 8, 3), "f4"), photometric="rgb")
     with pytest.raises(stegoctl.InputError, match="rare kind of TIFF"):
         read_picture(buffer.getvalue())
+
+
+def test_declared_colour_spaces_look_as_in_a_browser(coffee, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    avif, bmp = saved(coffee, "AVIF", quality=100, subsampling="4:4:4"), saved(coffee, "BMP")
+
+    def declaring(primaries, curve):
+        at = avif.index(b"colrnclx") + 8
+        return avif[:at] + struct.pack(">HH", primaries, curve) + avif[at + 4 :]
+
+    profile, pixels = swapped_profile(), bmp[54:]
+    header = struct.pack("<2sIII", b"BM", 0, 0, 138) + struct.pack("<I", 124) + bmp[18:54] + bytes(16) + b"DEBM"
+    header += bytes(52) + struct.pack("<III", 124 + len(pixels), len(profile), 0)
+    files = {"p3.avif": declaring(12, 13), "bt2020.avif": declaring(9, 13), "own.bmp": header + pixels + profile}
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content)
+            page.goto((tmp_path / name).as_uri())
+            shown = Image.open(io.BytesIO(page.locator("img").screenshot())).convert("RGB")
+            assert psnr(shown, coffee) < 35 and psnr(shown, read_picture(content)) > 45
+    with pytest.raises(stegoctl.InputError, match="HDR"):
+        read_picture(declaring(9, 16))
 
 
 def test_a_48_megapixel_photograph(stego, clip, coffee):

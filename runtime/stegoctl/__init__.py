@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from stegoctl.stego.results import Capacity, HideResult, RevealResult
     from stegoctl.stego.shortcuts import capacity, hide, reveal
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AttackResult", "Cancelled", "Capacity", "CapacityError", "DeviceError", "File", "HideResult", "InputError", "Key",
     "ModelError", "NothingFound", "OutputError", "Progress", "RevealResult", "Stego", "StegoctlError", "TooDamaged",

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from stegoctl.colour import declared_profile, to_srgb
 from stegoctl.errors import InputError, first_line, needs_extra
 from stegoctl.files import PathLike, Source, describe, read_bytes
 
@@ -41,7 +42,7 @@ def read_picture(source: PictureInput) -> Image.Image:
             image = _open(source, name)
             if not 0 < image.width * image.height <= MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise Image.DecompressionBombError
-            return _as_viewed(image, own=image is not source)
+            return _as_viewed(image)
     except Image.DecompressionBombError as error:
         raise InputError(
             f"{name} is outside the limits of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side"
@@ -59,7 +60,12 @@ def _open(source: PictureInput, name: str) -> Image.Image:
         if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)):
             raise InputError("picture arrays are (height, width[, 3 or 4]), of uint8 or of floats from 0 to 1")
         return Image.fromarray(source)
-    data = read_bytes(source, MAX_FILE, name)
+    image = _decode(data := read_bytes(source, MAX_FILE, name), name)
+    image.info["icc_profile"] = image.info.get("icc_profile") or declared_profile(data, name)
+    return image
+
+
+def _decode(data: bytes, name: str) -> Image.Image:
     if not data:
         raise InputError(f"{name} is empty")
     if data[4:11] in (b"ftyphei", b"ftyphev"):
@@ -89,18 +95,15 @@ def _to_eight_bits(image: Image.Image, tiff: Mapping[int, Any]) -> Image.Image:
     return grey
 
 
-def _as_viewed(image: Image.Image, own: bool) -> Image.Image:
+def _as_viewed(image: Image.Image) -> Image.Image:
     profile, tiff = image.info.get("icc_profile"), getattr(image, "tag_v2", {})
     gamma = 1.0 if profile or "srgb" in image.info else 2.2 * (image.info.get("gamma") or 1 / 2.2)
-    if own:
-        ImageOps.exif_transpose(image, in_place=True)
-    else:
-        image = ImageOps.exif_transpose(image)
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image, tiff)
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if profile or image.mode == "LAB":
-        image = _to_srgb(image, profile)
+        image = to_srgb(image, profile)
     if image.mode != "RGB":
         image = image.convert("RGB")
     if abs(gamma - 1) > 0.02:
@@ -112,18 +115,6 @@ def _as_viewed(image: Image.Image, own: bool) -> Image.Image:
     image = Image.composite(image, Image.new("RGB", image.size), alpha.point(lambda value: 255 * (value > 0)))
     image.putalpha(alpha)
     return image
-
-
-def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    from PIL import ImageCms
-
-    mode = {"L": "L", "LA": "L", "1": "L", "CMYK": "CMYK", "LAB": "LAB"}.get(image.mode, "RGB")
-    try:
-        source = io.BytesIO(profile) if profile else ImageCms.createProfile("LAB")
-        target = ImageCms.createProfile("sRGB")
-        return ImageCms.profileToProfile(image.convert(mode), source, target, outputMode="RGB") or image
-    except ImageCms.PyCMSError:
-        return image  # Viewers ignore a profile that is broken or does not fit the pixels.
 
 
 def fitted(image: Image.Image, pixels: float) -> Image.Image:

@@ -29,7 +29,7 @@ def value(name: str, metavar: str, text: str, *more: str) -> Any:
 Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
 Force = Annotated[bool, flag("--force", "Replace an output that exists.")]
 Device = Annotated[str, value("--device", "NAME", "auto, cpu, cuda[:N], webgpu, or a provider's own name.")]
-Threads = Annotated[int | None, value("--threads", "N", "CPU threads for the graphs. Default: one a core.")]
+Threads = Annotated[int | None, value("--threads", "N", "CPU threads. Default: one a core.")]
 Snr = Annotated[float | None, value("--snr", "DB", "A floor for the saved audio's signal-to-noise ratio.")]
 Bundle = Annotated[str | None, value("--bundle", "NAME|DIR", "A shipped bundle or an exported one.")]
 Model = Annotated[str, value("--model", "NAME|DIR", "A Whisper on the Hugging Face hub or in a folder.")]
