@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,9 +12,9 @@ from stegoctl.cli import auditing, hiding, operating, speech, training
 from stegoctl.cli.output import fail
 from stegoctl.errors import StegoctlError, first_line
 
-PLAIN = {"rich_markup_mode": None, "context_settings": {"help_option_names": ["-h", "--help"]}}
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **PLAIN)  # type: ignore[arg-type]
-export = typer.Typer(help="Write ONNX bundles.", **PLAIN)  # type: ignore[arg-type]
+PLAIN: dict[str, Any] = {"rich_markup_mode": None, "context_settings": {"help_option_names": ["-h", "--help"]}}
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **PLAIN)
+export = typer.Typer(help="Write ONNX bundles.", **PLAIN)
 for command in (
     *(hiding.hide, hiding.reveal, hiding.capacity),
     *(speech.attack, speech.transcribe, auditing.audit, auditing.prefix),
