@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from PIL import Image
 
 import stegoctl
 from stegoctl.asr.weights import HALF
@@ -20,6 +21,10 @@ for bundle in ("undertone", "pixinwav"):
         results = pool.map(lambda pair: pair[1].reveal(pair[0].hide(sys.argv[1], COFFEE).audio), pairs)
         found[bundle] = [psnr(COFFEE, result.picture) for result in results]
     found["provider"] = gpu.provider
+
+shared, icon = stegoctl.Stego(device="webgpu"), Image.open(COFFEE).resize((32, 32))
+with ThreadPoolExecutor(6) as pool:  # Without turns, the plug-in crashes here.
+    found["crowded"] = min(pool.map(lambda _: shared.hide(sys.argv[1], icon).psnr, range(200)))
 
 noises = []
 for device in ("cpu", "webgpu"):

@@ -22,6 +22,7 @@ def test_webgpu_agrees_with_the_cpu_and_keeps_the_work_on_the_device(clip):
     assert found["provider"] == "WebGpuExecutionProvider" and found["auto"] == CPU
     for bundle in ("undertone", "pixinwav"):
         assert max(found[bundle]) - min(found[bundle]) < 0.1 and min(found[bundle]) > 24
+    assert found["crowded"] > 45
     assert found["agreement"] > 0.999 and found["on the host"] == [] and found["replaying"]
     assert found["nodes"] > 300 and set(found["on the cpu"]) <= {"Shape"}
 

@@ -9,16 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from stegoctl.errors import DeviceError, ModelError, first_line
-from stegoctl.providers import Device, Tensor, fetch
+from stegoctl.providers import Device, OnDevice, Resident, Tensor, fetch
 
 
-class Graph:
+class Graph(OnDevice):
     """A loaded graph. Safe to run from several threads."""
 
     def __init__(self, model: bytes, device: Device) -> None:
-        self.device, self.model = device, model
+        super().__init__(device)
+        self.model = model
         try:
-            self._session = device.session(model)
+            with device.turn:
+                self._session = device.session(model)
         except Exception as error:
             raise ModelError(f"ONNX Runtime cannot load a graph on {device.provider}: {first_line(error)}") from error
         self.inputs = [entry.name for entry in self._session.get_inputs()]
@@ -35,7 +37,8 @@ class Graph:
     @contextmanager
     def running(self) -> Iterator[None]:
         try:
-            yield
+            with self.device.turn:
+                yield
         except Exception as error:
             raise DeviceError(f"a graph failed on {self.device.provider}: {first_line(error)}") from error
 
@@ -45,21 +48,22 @@ class Graph:
             if isinstance(value, np.ndarray):
                 binding.bind_cpu_input(name, np.ascontiguousarray(value))
             else:
-                binding.bind_ortvalue_input(name, value)
+                binding.bind_ortvalue_input(name, value.value)
         for name in self.outputs:
             binding.bind_output(name, *(("cpu",) if name in host else (self.device.memory, self.device.index)))
         self._session.run_with_iobinding(binding)
         binding.clear_binding_inputs()  # The outputs keep the binding alive, and it would keep these.
-        results = dict(zip(self.outputs, binding.get_outputs(), strict=True))
-        for value in results.values():
-            value.owner = self._session  # Its memory is the session's, which must not be freed first.
-        return {name: value.numpy() if name in host else value for name, value in results.items()}
+        return {
+            name: value.numpy() if name in host else Resident(self.device, value, self._session)
+            for name, value in zip(self.outputs, binding.get_outputs(), strict=True)
+        }
 
     def profile(self, feeds: Mapping[str, Tensor]) -> list[tuple[str, str, int]]:
         """The operator, provider and microseconds of every node in one run."""
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, self.running():
             session = self.device.session(self.model, str(Path(folder) / "trace"))
             session.run(None, {name: fetch(feeds[name]) for name in self.inputs})
             events = json.loads(Path(session.end_profiling()).read_text())
+            del session
         nodes = (event for event in events if "provider" in event.get("args", {}))
         return [(node["args"]["op_name"], node["args"]["provider"], node["dur"]) for node in nodes]

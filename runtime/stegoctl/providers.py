@@ -3,9 +3,12 @@
 import contextlib
 import io
 import os
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from threading import RLock
 from types import ModuleType
 from typing import Any
 
@@ -21,7 +24,9 @@ PROBE = bytes.fromhex(
     "5a0f0a0178120a0a08080112040a020801620f0a0179120a0a08080112040a02080142040a001011"
 )
 
-Tensor = Any  # A NumPy array, or an OrtValue that lives on the device.
+WEBGPU_TURN = RLock()
+
+Tensor = Any  # A NumPy array, or a Resident.
 
 
 @cache
@@ -78,6 +83,11 @@ class Device:
         return ort.InferenceSession(model, options, [provider], enable_fallback=False)
 
     @property
+    def turn(self) -> contextlib.AbstractContextManager[Any]:
+        """To be held for all work on the device. WebGPU's sessions share state, and two threads in it crash."""
+        return WEBGPU_TURN if self.provider == WEBGPU else contextlib.nullcontext()
+
+    @property
     def cores(self) -> int:
         """For work on the host."""
         return self.threads or os.cpu_count() or 1
@@ -96,11 +106,35 @@ class Device:
         array = np.ascontiguousarray(array)
         if not self.is_gpu:
             return array
-        return onnxruntime().OrtValue.ortvalue_from_numpy(array, self.memory, self.index)
+        with self.turn:
+            return Resident(self, onnxruntime().OrtValue.ortvalue_from_numpy(array, self.memory, self.index))
+
+
+class OnDevice:
+    """Holds objects of ONNX Runtime's. Freeing them is work on the device too."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():  # By then, a frozen thread may hold the turn for ever.
+            with self.device.turn:
+                vars(self).clear()
+
+
+class Resident(OnDevice):
+    """A tensor on a GPU. If its memory is a session's, that `owner` must not be freed first."""
+
+    def __init__(self, device: Device, value: Any, owner: object = None) -> None:
+        super().__init__(device)
+        self.value, self._owner = value, owner
 
 
 def fetch(tensor: Tensor) -> np.ndarray:
-    return tensor if isinstance(tensor, np.ndarray) else tensor.numpy()
+    if isinstance(tensor, np.ndarray):
+        return tensor
+    with tensor.device.turn:
+        return tensor.value.numpy()
 
 
 @cache
@@ -117,9 +151,8 @@ def fault(provider: str, index: int = 0) -> str | None:
     try:
         if provider == CUDA:
             _preload_cuda()
-        session = Device(provider, index, 1).session(PROBE)
-        session.run(None, {"x": np.ones(1, np.float32)})
-        reason = None if session.get_providers()[0] == provider else "its libraries did not load"
+        with (device := Device(provider, index, 1)).turn:
+            reason = None if _really_used(device) == provider else "its libraries did not load"
     except Exception as error:  # ONNX Runtime's errors share no base class.
         reason = first_line(error)[-160:]
     fix = (
@@ -128,6 +161,12 @@ def fault(provider: str, index: int = 0) -> str | None:
         else "check its driver"
     )
     return reason and f"{provider} does not start ({reason}); {fix}"
+
+
+def _really_used(device: Device) -> str:
+    session = device.session(PROBE)
+    session.run(None, {"x": np.ones(1, np.float32)})
+    return session.get_providers()[0]
 
 
 def _preload_cuda() -> None:

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from stegoctl.errors import first_line
+from stegoctl.errors import DeviceError
 from stegoctl.graphs import Graph
 from stegoctl.metrics import relative_error
-from stegoctl.providers import Tensor, fetch
+from stegoctl.providers import OnDevice, Tensor, fetch
 
 RECORD_AT = 3  # A recording costs a session, which fewer runs than this would not repay.
 TRUST_AT = 4  # This run is made both ways, and shows whether the recording follows new inputs.
@@ -27,28 +27,29 @@ def _alone() -> bool:
     return all(type(thread).__module__.startswith(("rich.", "tqdm.")) for thread in others)
 
 
-class _Recording:
+class _Recording(OnDevice):
     """Reads and writes fixed addresses: those of the weights, and its own buffers for all else."""
 
     def __init__(
         self, graph: Graph, weights: Mapping[str, Tensor], feeds: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
     ) -> None:
-        put = graph.device.put
+        super().__init__(graph.device)
+        put = self.device.put
         self._session = graph.device.session(graph.model, record=True)
         self._binding = self._session.io_binding()
         self._held = {name: feeds[name] for name in graph.inputs if name in feeds}
         self._inputs = {name: put(fetch(value)) for name, value in self._held.items()}
         self._outputs = {name: put(np.zeros_like(fetch(value))) for name, value in outputs.items()}
         for name in graph.inputs:
-            self._binding.bind_ortvalue_input(name, self._inputs[name] if name in feeds else weights[name])
+            self._binding.bind_ortvalue_input(name, (self._inputs if name in feeds else weights)[name].value)
         for name, buffer in self._outputs.items():
-            self._binding.bind_ortvalue_output(name, buffer)
+            self._binding.bind_ortvalue_output(name, buffer.value)
         self._session.run_with_iobinding(self._binding)
 
     def run(self, feeds: Mapping[str, Tensor], host: Sequence[str]) -> dict[str, Tensor]:
         for name, buffer in self._inputs.items():
             if feeds[name] is not self._held[name]:
-                buffer.update_inplace(feeds[name])
+                buffer.value.update_inplace(feeds[name].value)
                 self._held[name] = feeds[name]
         self._binding.synchronize_inputs()
         self._session.run_with_iobinding(self._binding)
@@ -75,14 +76,18 @@ class Replay:
         result = self.graph.run({**self._weights, **feeds}, host)
         self._runs += 1
         try:
-            if self._runs == RECORD_AT and self.graph.device.is_gpu and _alone():
-                self._recording = _Recording(self.graph, self._weights, feeds, result)
-            elif self._recording:
-                replayed = self._recording.run(feeds, self.graph.outputs)
-                if not all(relative_error(replayed[name], fetch(result[name])) <= TOLERANCE for name in result):
-                    raise ValueError("its results differ from a plain run's")
-                log.info("replaying a recorded graph")
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            log.info("not replaying the graph: %s", first_line(error))
+            with self.graph.running():
+                self._try_recording(feeds, result)
+        except DeviceError as error:
+            log.info("not replaying the graph: %s", error)
             self._recording = None
         return result
+
+    def _try_recording(self, feeds: Mapping[str, Tensor], result: Mapping[str, Tensor]) -> None:
+        if self._runs == RECORD_AT and self.graph.device.is_gpu and _alone():
+            self._recording = _Recording(self.graph, self._weights, feeds, result)
+        elif self._recording:
+            replayed = self._recording.run(feeds, self.graph.outputs)
+            if not all(relative_error(replayed[name], fetch(result[name])) <= TOLERANCE for name in result):
+                raise ValueError("its results differ from a plain run's")
+            log.info("replaying a recorded graph")
