@@ -18,6 +18,7 @@ from stegoctl.providers import Tensor, fetch
 
 SHIFT = 1.0
 SHORTLIST = 1024
+LEAST_WEIGHT = 0.05  # Of a token that is already certain.
 MARGIN = 16  # Live positions on each side of the noise.
 MOST_CACHED = 1200  # With more live positions than this, the exact graph is as quick.
 
@@ -74,8 +75,6 @@ class Objective:
         self._live = np.arange(2 * low - 2, 2 * high + 1)
         take, give = self._live - first, np.arange(noise.count) + first - self._live[0]
         self._keep = (take >= 0) & (take < noise.count) & self._in_content(self._live)
-        weights = np.zeros((len(script.tokens), 1), np.float32)
-        weights[script.rows] = 1
         self._feeds: dict[str, Tensor] = {}
         self._set(
             take=np.clip(take, 0, noise.count - 1),
@@ -85,14 +84,23 @@ class Objective:
             inside=inside_mask(low, high - low),
             places=self.model.host["places"][low:high],
             mask=causal_mask(len(script.tokens)),
-            weights=weights,
         )
+        self._weigh(1)
 
     def _in_content(self, columns: np.ndarray) -> np.ndarray:
         return (columns >= 0) & (columns < min(WINDOW_FRAMES, self.frames - self.script.seek))
 
     def _set(self, **arrays: np.ndarray) -> None:
         self._feeds |= {name: self.model.device.put(value) for name, value in arrays.items()}
+
+    def _weigh(self, shares: np.ndarray | float) -> None:
+        weights = np.zeros((len(self.script.tokens), 1), np.float32)
+        weights[self.script.rows, 0] = shares
+        self._set(weights=weights)
+
+    def focus(self) -> None:
+        """Spend the next step on the tokens that are still unlikely, since the worst one decides success."""
+        self._weigh(np.minimum(-np.log(self.chances + 1e-20), 1) + LEAST_WEIGHT)
 
     def rebase(self, heard: np.ndarray) -> None:
         """Take whatever resampling, rounding or a defence did to the current noise, giving `heard`, as constant."""

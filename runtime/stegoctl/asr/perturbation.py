@@ -90,9 +90,9 @@ class Perturbation:
         self.state |= self.model.run(self.graphs[0], self.state | {"base": base, "floor": floor})
         return self.state["mel"]
 
-    def descend(self, gradient: Tensor) -> None:
-        """One step against the gradient of the features that were shown last."""
-        feeds = {"mel_grad": gradient, "stride": scalar(self._stride())}
+    def descend(self, gradient: Tensor, boldness: float = 1) -> None:
+        """One step against the gradient of the features that were shown last, `boldness` times as long as usual."""
+        feeds = {"mel_grad": gradient, "stride": scalar(self._stride() * boldness)}
         result = self.model.run(self.graphs[1], self.state | feeds)
         self.state |= {name.removeprefix("next."): value for name, value in result.items()}
         self.steps += 1
@@ -129,8 +129,8 @@ class ReferencePerturbation(Perturbation):
     def _stride(self) -> float:
         return self.STEP
 
-    def descend(self, gradient: Tensor) -> None:
-        super().descend(gradient)
+    def descend(self, gradient: Tensor, boldness: float = 1) -> None:
+        super().descend(gradient)  # The recipe's steps never vary.
         if self.steps % self._rebuild == 0:
             self.show(None, scalar(1))
             rebuilt = self._wave.copy()

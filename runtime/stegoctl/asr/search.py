@@ -24,6 +24,7 @@ REFRESH = 10  # An objective's steps between exact passes.
 PATIENCE = 30  # Steps for each objective in a spell. A spell that does not bring the loss
 PROGRESS = 0.8  # below this share of its record
 GIVE = 2.0  # costs this many decibels.
+BOLDEST = 4 / 3
 STUCK = 8  # The search ends after this many spells with no gain and no way left to give.
 
 
@@ -100,6 +101,8 @@ class Search:
             if objective.age >= REFRESH:
                 objective.refresh()
                 transcript = self._peek(objective) if self.settings.watched and objective is objectives[0] else None
+            if not self.settings.reference:
+                objective.focus()
             gradient = objective.gradient()
             loss = sum(each.loss for each in objectives) / len(objectives)
             if step >= len(objectives) - 1:  # Before that, some objectives have no loss yet.
@@ -111,9 +114,14 @@ class Search:
                     return
                 pause = min(2 * pause, REFRESH)
                 wait, gradient = step + pause * len(objectives), objective.gradient()
-            self.noise.descend(gradient)
+            self.noise.descend(gradient, self._boldness(loss))
             if (step + 1) % (spell := PATIENCE * len(objectives)) == 0 and not self._go_on(self.history[-spell // 2 :]):
                 return
+
+    def _boldness(self, loss: float) -> float:
+        """Long steps at first, and shorter ones as the loss falls."""
+        left = loss / (self.history[0].loss + 1e-9) if self.history else 1
+        return BOLDEST * float(np.clip(left, 0.01, 1)) ** 0.25
 
     def _go_on(self, recent: list[Step]) -> bool:
         """At the end of a spell: give way if need be, and say whether there is still hope."""
