@@ -1,6 +1,7 @@
 """One attack step beside PyTorch's eager settings, on the CPU or, with --device cuda, on one card."""
 
 import argparse
+import logging
 import time
 
 import numpy as np
@@ -39,6 +40,8 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--case", action="append", help="MODEL:SECONDS, such as tiny:5")
     options, rows = parser.parse_args(), []
+    logging.basicConfig()
+    logging.getLogger("stegoctl").setLevel(logging.INFO)  # Says whether replay and half precision were kept.
     place = "cpu" if options.device == "cpu" else options.device.replace("webgpu", "cuda")
     precisions = {"fp32": torch.float32, "bf16": torch.bfloat16} | ({} if place == "cpu" else {"fp16": torch.float16})
     for case in options.case or ["tiny:3", "tiny:5", "tiny:30", "small:5"]:
