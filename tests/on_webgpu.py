@@ -32,6 +32,7 @@ for device in ("cpu", "webgpu"):
     objective, _ = probe(model, exact=False, shortlist=256)
     for _ in range(6):
         objective.noise.descend(gradient := objective.gradient())
+        objective.focus()
     noises.append(objective.noise.samples())
 found["agreement"] = float(np.corrcoef(*noises)[0, 1])
 found["replaying"], found["half"] = objective.stepper.replay.replaying, model.half
