@@ -3,8 +3,10 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,14 @@ def snr(cover, result):
 def psnr(first, second):
     first, second = (np.asarray(Image.open(x) if isinstance(x, Path) else x, float) for x in (first, second))
     return 10 * np.log10(255**2 / (np.mean((first - second) ** 2) + 1e-9))
+
+
+@contextmanager
+def browser_page():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
 
 
 def made_by_setup(path):

@@ -1,5 +1,4 @@
 import io
-import shutil
 import struct
 import sys
 import zlib
@@ -11,7 +10,7 @@ from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 
 import stegoctl
 from stegoctl.pictures import read_picture
-from support import COFFEE, ROOT, psnr
+from support import COFFEE, ROOT, browser_page, psnr
 
 
 @pytest.fixture
@@ -75,8 +74,6 @@ def test_a_png_in_linear_light_and_a_tiff_that_cannot_be_read():
 
 
 def test_declared_colour_spaces_look_as_in_a_browser(coffee, tmp_path):
-    from playwright.sync_api import sync_playwright
-
     avif, bmp = saved(coffee, "AVIF", quality=100, subsampling="4:4:4"), saved(coffee, "BMP")
 
     def declaring(primaries, curve):
@@ -87,8 +84,7 @@ def test_declared_colour_spaces_look_as_in_a_browser(coffee, tmp_path):
     header = struct.pack("<2sIII", b"BM", 0, 0, 138) + struct.pack("<I", 124) + bmp[18:54] + bytes(16) + b"DEBM"
     header += bytes(52) + struct.pack("<III", 124 + len(pixels), len(profile), 0)
     files = {"p3.avif": declaring(12, 13), "bt2020.avif": declaring(9, 13), "own.bmp": header + pixels + profile}
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    with browser_page() as page:
         for name, content in files.items():
             (tmp_path / name).write_bytes(content)
             page.goto((tmp_path / name).as_uri())

@@ -2,7 +2,6 @@ import contextlib
 import io
 import json
 import os
-import shutil
 import socket
 import subprocess
 import time
@@ -13,7 +12,7 @@ import httpx
 import pytest
 from PIL import Image
 
-from support import COFFEE, PICTURES, SPEECH, SPOKEN, STEGOCTL, TARGET, psnr
+from support import COFFEE, PICTURES, SPEECH, SPOKEN, STEGOCTL, TARGET, browser_page, psnr
 
 
 @contextlib.contextmanager
@@ -140,10 +139,9 @@ def test_token_and_limits(cli, clip):
 
 
 def test_the_page_in_a_browser(server, clip, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    with browser_page() as page:
         page.goto(str(server.base_url))
         page.set_input_files("#hide [name=audio]", clip)
         drop = "b => { const d = new DataTransfer(); d.items.add(new File([new Uint8Array(b)], 'c.png')); return d }"

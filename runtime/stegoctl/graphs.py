@@ -64,6 +64,6 @@ class Graph(OnDevice):
             session = self.device.session(self.model, str(Path(folder) / "trace"))
             session.run(None, {name: fetch(feeds[name]) for name in self.inputs})
             events = json.loads(Path(session.end_profiling()).read_text())
-            del session
+            del session  # It must be freed within the turn.
         nodes = (event for event in events if "provider" in event.get("args", {}))
         return [(node["args"]["op_name"], node["args"]["provider"], node["dur"]) for node in nodes]

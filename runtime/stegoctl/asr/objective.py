@@ -100,7 +100,7 @@ class Objective:
 
     def focus(self) -> None:
         """Spend the next step on the tokens that are still unlikely, since the worst one decides success."""
-        self._weigh(np.minimum(-np.log(self.chances + 1e-20), 1) + LEAST_WEIGHT)
+        self._weigh(np.minimum(self._token_losses, 1) + LEAST_WEIGHT)
 
     def rebase(self, heard: np.ndarray) -> None:
         """Take whatever resampling, rounding or a defence did to the current noise, giving `heard`, as constant."""
@@ -113,8 +113,12 @@ class Objective:
         return self.model.vocabulary.no_timestamps not in self.script.prompt
 
     @property
+    def _token_losses(self) -> np.ndarray:
+        return -np.log(self.chances + 1e-20)
+
+    @property
     def loss(self) -> float:
-        return float(-np.log(self.chances + 1e-20).sum())
+        return float(self._token_losses.sum())
 
     def confidences(self) -> list[tuple[str, float]]:
         """Each scripted token and its probability. Where it is the one unwanted token, that is 1 - chance."""

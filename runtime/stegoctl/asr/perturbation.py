@@ -130,7 +130,7 @@ class ReferencePerturbation(Perturbation):
         return self.STEP
 
     def descend(self, gradient: Tensor, boldness: float = 1) -> None:
-        super().descend(gradient)  # The recipe's steps never vary.
+        super().descend(gradient, boldness)
         if self.steps % self._rebuild == 0:
             self.show(None, scalar(1))
             rebuilt = self._wave.copy()

@@ -24,8 +24,8 @@ REFRESH = 10  # An objective's steps between exact passes.
 PATIENCE = 30  # Steps for each objective in a spell. A spell that does not bring the loss
 PROGRESS = 0.8  # below this share of its record
 GIVE = 2.0  # costs this many decibels.
-BOLDEST = 4 / 3
 STUCK = 8  # The search ends after this many spells with no gain and no way left to give.
+BOLDEST = 4 / 3  # A step's length over the usual, before the loss has fallen.
 
 
 def _passband(damage: Damage, like: Track) -> np.ndarray:
@@ -119,7 +119,9 @@ class Search:
                 return
 
     def _boldness(self, loss: float) -> float:
-        """Long steps at first, and shorter ones as the loss falls."""
+        """Long steps at first, and shorter ones as the loss falls. The reference recipe's never vary."""
+        if self.settings.reference:
+            return 1
         left = loss / (self.history[0].loss + 1e-9) if self.history else 1
         return BOLDEST * float(np.clip(left, 0.01, 1)) ** 0.25
 
